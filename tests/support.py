@@ -28,6 +28,11 @@ def random(shape, dtype=F32, seed=0, scale=1.0):
     return np.asarray(np.random.default_rng(seed).standard_normal(shape) * scale).astype(dtype)
 
 
+def sixteenths(*shape):
+    """Exact in every float type, and the same on every platform."""
+    return (np.arange(np.prod(shape)) * 7 % 17 / 16).reshape(shape)
+
+
 def random_bytes(shape, dtype, seed=0):
     """Any bit pattern, signalling NaNs included."""
     array = np.empty(shape, dtype)

@@ -5,15 +5,9 @@ import pickle
 import numpy as np
 import oracles
 import pytest
-from support import BF16, F16, F32, F64, TESTS, assert_close, assert_same_bits
+from support import BF16, F16, F32, F64, TESTS, assert_close, assert_same_bits, sixteenths
 
 import tensorkit as tk
-
-
-def sixteenths(*shape):
-    """Exact in every float type, and the same on every platform."""
-    return (np.arange(np.prod(shape)) * 7 % 17 / 16).reshape(shape)
-
 
 MATRIX = sixteenths(5, 19) - 0.5
 EDGES = np.array([[0, 3, 1, 1, 2, 0, 3], [2, 0, 2, 1, 0, 2, 0]])
@@ -49,3 +43,17 @@ def test_graphs(isa, aggr):
     assert_close(got, oracles.aggregate(messages, EDGES[1], 3, aggr))
     rebuilt = tk.SplineGraph(EDGES, *spline, num_nodes=(4, 3), aggr=aggr)
     assert_same_bits(got, tk.spline_conv((x, None), rebuilt, weight))
+
+
+def test_a_pack_enumerator_keeps_its_place():
+    walk = opened("pack_enumerator")
+    assert (walk.inp_num(), walk.inp_element(), walk.out_element()) == (2, 1, 7)
+    assert list(walk) == list(tk.PackEnumerator((2, 3), (2, 4, 3), 1))
+
+
+def test_convolution_gradients():
+    grads = opened("spline_conv_grads")
+    assert type(grads) is tk.SplineConvGrads
+    assert (grads.x[1], grads.root_weight, grads.pseudo) == (None, None, None)
+    want = sixteenths(4, 2).astype(F32), sixteenths(3, 2, 3), sixteenths(3).astype(F16)
+    assert_same_bits(grads, want)
