@@ -45,7 +45,7 @@ else:
             f"-Wl,-current_version,{VERSION}",
             "-Wl,-x",
         ]
-        EXTENSION_LINK_FLAGS = ["-Wl,-rpath,@loader_path/lib", "-Wl,-x"]
+        EXTENSION_LINK_FLAGS = ["-Wl,-rpath,@loader_path/../lib", "-Wl,-x"]
     else:
         LIBRARY = LINKED_FILE = "libtensorkit.so"
         LIBRARY_LINK_FLAGS = [
@@ -56,7 +56,7 @@ else:
             "-lm",
             "-s",
         ]
-        EXTENSION_LINK_FLAGS = ["-Wl,-rpath,$ORIGIN/lib", "-s"]
+        EXTENSION_LINK_FLAGS = ["-Wl,-rpath,$ORIGIN/../lib", "-s"]
 
 
 def use_clang_cl(compiler: Any) -> None:
@@ -146,8 +146,8 @@ class BuildWithLibrary(build_ext):  # type: ignore[misc]
 
 
 extension = Extension(
-    "tensorkit._tensorkit",
-    ["tensorkit/_tensorkit.pyx"],
+    "tensorkit._native._tensorkit",
+    ["tensorkit/_native/_tensorkit.pyx"],
     include_dirs=["csrc", numpy.get_include()],
     define_macros=[
         ("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"),

@@ -1,7 +1,6 @@
 /* Small things that every layer uses. Names shared between files start with tki_, so that a static
  * build does not collide with its host. */
-#ifndef TK_COMMON_H
-#define TK_COMMON_H
+#pragma once
 
 #include <stdbool.h>
 #include <string.h>
@@ -24,6 +23,8 @@
 #ifndef TKI_EMULATED_AVX512
 #define TKI_EMULATED_AVX512 0
 #endif
+
+enum { TKI_CACHE_LINE = 64 };
 
 static inline int64_t tki_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t tki_max(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -51,5 +52,3 @@ static inline int64_t tki_index_at(const void *indices, tk_index_type type, int6
     return type == TK_I64 ? ((const int64_t *)indices)[position]
                           : ((const int32_t *)indices)[position];
 }
-
-#endif

@@ -1,25 +1,29 @@
 """Hand-written C kernels for NumPy arrays: dense layers and SplineCNN, without a framework."""
 
-from . import _load  # noqa: F401
+import contextlib as _contextlib
 
-# isort: split
-from . import _tensorkit, _threadpoolctl_hook  # noqa: F401
-from ._dims import Dims
-from ._gemm import PrepackedMatrix, gemm, prepack
-from ._layout import broadcast_shapes, broadcast_to, pack, transpose, unpack
-from ._pack_enumerator import PackEnumerator
-from ._pointwise import activation, activation_backward, elementwise
-from ._rows import layer_norm, softmax
+from ._native import _tensorkit
+from ._ops.dims import Dims
+from ._ops.gemm import gemm
+from ._ops.layout import broadcast_shapes, broadcast_to, pack, transpose, unpack
+from ._ops.pack_enumerator import PackEnumerator
+from ._ops.pointwise import activation, activation_backward, elementwise
+from ._ops.prepack import PrepackedMatrix, prepack
+from ._ops.rows import layer_norm, softmax
 from ._runtime import get_include, get_library_dir, get_num_threads, runtime_info, set_num_threads
-from ._spline import (
+from ._spline.basis import (
     spline_basis,
     spline_basis_backward,
     spline_weighting,
     spline_weighting_backward,
 )
-from ._spline_conv import SplineConvGrads, spline_conv, spline_conv_backward
-from ._spline_graph import SplineGraph
+from ._spline.conv import SplineConvGrads, spline_conv, spline_conv_backward
+from ._spline.graph import SplineGraph
 from .errors import ArgumentError, BoundsError, DTypeError, ShapeError, TensorkitError
+
+# threadpoolctl is optional, and before 3.2 has no way to register a library.
+with _contextlib.suppress(ImportError, AttributeError):
+    from . import _threadpoolctl  # noqa: F401
 
 __version__: str = _tensorkit.version()
 

@@ -3,9 +3,8 @@
 import os
 from typing import Any
 
-from . import _tensorkit
-from ._load import LIBRARY_DIR, PACKAGE_DIR
-from ._scalars import integer
+from ._args.scalars import integer
+from ._native import LIBRARY_DIR, PACKAGE_DIR, _tensorkit
 from .errors import ArgumentError
 
 MAX_THREADS = 1024  # TKI_MAX_THREADS

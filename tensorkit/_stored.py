@@ -3,8 +3,11 @@
 Pickles name `rebuild` and this module, so neither may ever move.
 """
 
+import importlib
+import sys
 from collections.abc import Callable
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
 from .errors import ArgumentError
 
@@ -50,3 +53,29 @@ def rebuild(*state: Any) -> Any:
         fields = ", ".join(sorted(_FIELDS[name]))
         raise ArgumentError(f"this pickled {name} is damaged: it must hold exactly {fields}")
     return getattr(tensorkit, name)(**state[2])
+
+
+Class = TypeVar("Class", bound=type)
+
+
+def stored_by_public_name(cls: Class) -> Class:
+    """For a class that pickle stores by its own rules, and so by the name of its module."""
+    cls.__module__ = "tensorkit"
+    return cls
+
+
+def _keep_old_path(old_module: str, name: str, module: str) -> None:
+    """Files from 0.1 name a class in a private module. Its stand-in imports nothing until asked."""
+
+    def find(wanted: str) -> Any:
+        if wanted != name:
+            raise AttributeError(wanted)
+        return getattr(importlib.import_module(module), name)
+
+    sys.modules[old_module] = ModuleType(old_module)
+    vars(sys.modules[old_module])["__getattr__"] = find
+
+
+_keep_old_path("tensorkit._pack_enumerator", "PackEnumerator", "tensorkit")
+_keep_old_path("tensorkit._spline_conv", "SplineConvGrads", "tensorkit")
+_keep_old_path("tensorkit._torch_layers", "RootWeight", "tensorkit.torch")

@@ -4,7 +4,7 @@ from typing import Any
 
 import threadpoolctl
 
-from . import _tensorkit
+from ._native import _tensorkit
 from ._runtime import MAX_THREADS
 
 

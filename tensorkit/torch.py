@@ -11,16 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _torch_basis  # noqa: F401  (it registers its operators)
-from ._scalars import choice, integer
-from ._spline_checks import checked_spline
-from ._spline_graph import _AGGREGATIONS, _SOURCE_ROWS
-from ._torch_conv import convolve
-from ._torch_layers import LazyWeight, RootWeight, for_each_dimension, listed_edges
-from ._torch_tensors import refuse_tangents
+from ._args.scalars import choice, integer
+from ._spline.checks import checked_spline
+from ._spline.graph import _AGGREGATIONS, _SOURCE_ROWS
+from ._torch import basis as _basis  # noqa: F401  (it registers its operators)
+from ._torch.conv import convolve
+from ._torch.edges import listed_edges
+from ._torch.lazy_weights import LazyWeight, RootWeight, for_each_dimension
+from ._torch.tensors import refuse_tangents
 from .errors import ArgumentError, ShapeError
 
 __all__ = ["SplineConv", "spline_basis", "spline_conv", "spline_weighting"]
+
+RootWeight.__module__ = __name__  # saved layers name it, so its path must be one that stays
 
 
 def spline_basis(

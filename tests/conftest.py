@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tensorkit as tk
-from tensorkit import _tensorkit
+from tensorkit._native import _tensorkit
 
 pytest.register_assert_rewrite("support")
 

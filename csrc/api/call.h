@@ -2,10 +2,9 @@
  *
  * A call starts with tki_begin, declares each array and requirement, and goes ahead if tki_accepts.
  * The first failure is kept as the status, and later steps do nothing, so none needs a branch. */
-#ifndef TK_API_CALL_H
-#define TK_API_CALL_H
+#pragma once
 
-#include "../ops/block.h"
+#include "../ops/operation.h"
 
 typedef enum {
     TKI_READ,
@@ -63,5 +62,3 @@ static inline tk_view *tki_optional_argument(tki_call *call, tki_access access, 
 
 /* Checks for overlaps, and returns whether the call is good. */
 bool tki_accepts(tki_call *call);
-
-#endif

@@ -1,5 +1,5 @@
 /* The public matrix products. */
-#include "../ops/gemm.h"
+#include "../gemm/plan.h"
 #include "call.h"
 
 /* op(x), which is rows x columns. */

@@ -1,5 +1,5 @@
 /* The public spline functions. */
-#include "../ops/spline_graph.h"
+#include "../spline/graph.h"
 #include "call.h"
 
 /* Checks a spline kernel, and returns the number of splines that an edge has. */

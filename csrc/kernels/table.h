@@ -1,45 +1,28 @@
-/* Compiles every arithmetic kernel for one target, and fills its table. The target's file has
- * included a simd header, and named KERNEL_TABLE and COPY_KERNEL. */
-#include "../simd/typed.h"
+/* The contract between operations and kernels. Each subject adds its own in contract.h.
+ *
+ * A table of kernels exists for each instruction set and arithmetic type, called `real` here.
+ * A kernel runs on one thread, allocates nothing and cannot fail. It may assume that sizes are
+ * not negative, pointers are aligned to their type, and outputs overlap nothing unless said.
+ * It must touch only the elements that it is given, and must give an element the same bits
+ * wherever in a call that element falls: operations rely on that to split work freely.
+ *
+ * Untyped arrays are `real`. Strides are in elements, except in tki_matrix. A "padded" array has
+ * room in each row up to a whole number of vectors, which the kernel may read or overwrite. */
+#pragma once
 
-#include "vector_math.h"
-#include "pointwise.h"
-#include "activations.h"
-#include "convert.h"
-#include "multiply.h"
-#include "multiply_vector.h"
-#include "rows.h"
-#include "spline_basis.h"
-#include "gather.h"
+#include "gemm/contract.h"
+#include "layout/contract.h"
+#include "pointwise/contract.h"
+#include "rows/contract.h"
+#include "spline/contract.h"
 
-SIMD_END
-
-tki_copy_kernel COPY_KERNEL;
-
-const tki_kernels KERNEL_TABLE = {
-    .type = REAL_TYPE,
-    .size = sizeof(real),
-    .lanes = LANES,
-    .tile_rows = TILE_ROWS,
-    .tile_columns = TILE_COLUMNS,
-    .copy = COPY_KERNEL,
-    .convert = convert,
-    .pack_panels = pack_panels,
-    .multiply = multiply,
-    .multiply_vector = multiply_vector,
-    .activate = activate,
-    .activations = ACTIVATIONS,
-    .num_activations = sizeof ACTIVATIONS / sizeof *ACTIVATIONS,
-    .combine = combine,
-    .summarize_softmax = summarize_softmax,
-    .softmax = softmax,
-    .summarize_layer_norm = summarize_layer_norm,
-    .layer_norm = layer_norm,
-    .all_within = all_within,
-    .spline_basis = spline_basis,
-    .spline_basis_backward = spline_basis_backward,
-    .sum_rows = sum_rows,
-    .dot_rows = dot_rows,
-    .raise_maxima = raise_maxima,
-    .route_shares = route_shares,
-};
+typedef struct {
+    tk_dtype type; /* of `real` */
+    int size, lanes;
+    tki_copy_kernel *copy;
+    tki_convert_kernel *convert;
+    const tki_gemm_kernels *gemm;
+    const tki_pointwise_kernels *pointwise;
+    const tki_row_kernels *rows;
+    const tki_spline_kernels *spline;
+} tki_kernels;

@@ -21,14 +21,14 @@ static void copy_tile(void *argument, const tki_tile *tile, int worker) {
         tki_move_block(job->kernels, tile->rows, tile->columns, *from, *to);
 }
 
-static void run(tk_context *ctx, copy_job *job, tki_walk *walk, int64_t size) {
+static void run(tki_team *team, copy_job *job, tki_walk *walk, int64_t size) {
     if (walk->elements == 0) return;
     double nanoseconds = (double)walk->elements * (double)size * (walk->crosses ? 0.08 : 0.03);
-    int threads = tki_threads_for(ctx, nanoseconds);
+    int threads = tki_threads_for(team, nanoseconds);
     int64_t share = threads == 1 ? walk->elements : walk->elements / threads / TILES_PER_THREAD;
     tki_walk_cut_area(walk,
                       tki_clamp(share, tki_max(MIN_TILE_BYTES / size, 128), MAX_TILE_BYTES / size));
-    tki_walk_run(ctx, threads, walk, copy_tile, job);
+    tki_walk_run(team, threads, walk, copy_tile, job);
 }
 
 /* Operand `operand` of the walk, without its innermost axis. */
@@ -42,7 +42,7 @@ static void outer_view(tk_view *view, const tki_walk *walk, int operand) {
     }
 }
 
-void tk_private_copy(tk_context *ctx, int64_t element_size, const tk_view *x, const tk_view *out) {
+static void copy(tki_team *team, int64_t element_size, const tk_view *x, const tk_view *out) {
     if (element_size == 0) return;
     tki_walk walk;
     tki_walk_plan(&walk, 2, (const tk_view *[]){out, x}, false);
@@ -55,16 +55,26 @@ void tk_private_copy(tk_context *ctx, int64_t element_size, const tk_view *x, co
         element_size *= inner->size;
         tki_walk_plan(&walk, 2, (const tk_view *[]){&to, &from}, false);
     }
-    run(ctx, &(copy_job){tki_kernels_for(false), element_size}, &walk, element_size);
+    run(team, &(copy_job){tki_kernels_for(false), element_size}, &walk, element_size);
 }
 
-void tk_private_convert(tk_context *ctx, const tk_view *x, const tk_view *out) {
+void tki_convert(tki_team *team, const tk_view *x, const tk_view *out) {
     if (x->type == out->type) {
-        tk_private_copy(ctx, tki_type_size(x->type), x, out);
+        copy(team, tki_type_size(x->type), x, out);
         return;
     }
     copy_job job = {tki_kernels_for(tki_is_f64(x) || tki_is_f64(out)), 0};
     tki_walk walk;
     tki_walk_plan(&walk, 2, (const tk_view *[]){out, x}, false);
-    run(ctx, &job, &walk, job.kernels->size);
+    run(team, &job, &walk, job.kernels->size);
+}
+
+void tk_private_copy(tk_context *ctx, int64_t element_size, const tk_view *x, const tk_view *out) {
+    TKI_TEAM(team, ctx);
+    copy(team, element_size, x, out);
+}
+
+void tk_private_convert(tk_context *ctx, const tk_view *x, const tk_view *out) {
+    TKI_TEAM(team, ctx);
+    tki_convert(team, x, out);
 }

@@ -2,9 +2,9 @@
  *
  * Long runs are copied straight. Short ones are a transpose whose rows lie anywhere: a block of
  * them is gathered in scratch, and transposed from there. */
-#include "block.h"
+#include "operation.h"
 
-enum { LONG_RUN_BYTES = 64, TILE_BYTES = 32 << 10, GATHERED_BYTES = 512, TASKS_PER_THREAD = 16 };
+enum { LONG_RUN_BYTES = 64, TILE_BYTES = 32 << 10, GATHERED_BYTES = 512 };
 
 typedef struct {
     tki_copy_kernel *copy;
@@ -61,12 +61,13 @@ static void move_tiles(void *argument, int64_t task, int worker) {
 
 tk_status tk_private_pack(tk_context *ctx, int64_t count, char *const *parts, int64_t runs,
                           int64_t run_bytes, char *whole, bool unpack) {
+    TKI_TEAM(team, ctx);
     if (count == 0 || runs == 0 || run_bytes == 0) return TK_OK;
     if (count == 1) run_bytes *= runs, runs = 1;
     pack_job job = {tki_kernels_for(false)->copy, parts, whole, unpack, count, runs, run_bytes};
     const bool gathers = runs > 1 && run_bytes < LONG_RUN_BYTES;
     const double bytes = (double)count * (double)runs * (double)run_bytes;
-    const int threads = tki_threads_for(ctx, bytes * (gathers ? 0.1 : 0.03));
+    const int threads = tki_threads_for(team, bytes * (gathers ? 0.1 : 0.03));
 
     job.slice_bytes = tki_min(run_bytes, 8 * TILE_BYTES);
     int64_t least_runs = tki_clamp(GATHERED_BYTES / run_bytes, 1, runs);
@@ -75,13 +76,13 @@ tk_status tk_private_pack(tk_context *ctx, int64_t count, char *const *parts, in
     job.slices = tki_ceil_div(run_bytes, job.slice_bytes);
     job.part_tiles = tki_ceil_div(count, job.tile_parts);
     job.num_tiles = job.slices * job.part_tiles * tki_ceil_div(runs, job.tile_runs);
-    job.num_tasks = threads == 1 ? 1 : tki_min(job.num_tiles, threads * TASKS_PER_THREAD);
+    job.num_tasks = tki_tasks_for(threads, job.num_tiles);
     if (gathers) {
         tki_reserve(&job.worker_bytes, job.tile_parts, job.tile_runs * run_bytes + TKI_CACHE_LINE);
         job.scratch = tki_scratch_acquire(threads * job.worker_bytes);
         if (!job.scratch) return TK_ERR_MEMORY;
     }
-    tki_parallel_for(ctx, threads, job.num_tasks, move_tiles, &job);
+    tki_parallel_for(team, threads, job.num_tasks, move_tiles, &job);
     tki_scratch_release(job.scratch);
     return TK_OK;
 }

@@ -40,16 +40,16 @@ static void run_tile(void *argument, const tki_tile *tile, int worker) {
     operands.rows = job->flattens ? 1 : tile->rows;
     operands.columns = job->flattens ? tile->rows * tile->columns : tile->columns;
     if (job->combines)
-        kernels->combine(&operands, job->op);
+        kernels->pointwise->combine(&operands, job->op);
     else
-        kernels->activate(&operands, job->activation, job->part);
+        kernels->pointwise->activate(&operands, job->activation, job->part);
     if (job->staged[0])
         tki_move_block(kernels, tile->rows, tile->columns,
                        tki_dense(operands.out.data, kernels->type, tile->columns),
                        tile->operands[0]);
 }
 
-static tk_status run(tk_context *ctx, pointwise_job *job, const tk_view *out, const tk_view *first,
+static tk_status run(tki_team *team, pointwise_job *job, const tk_view *out, const tk_view *first,
                      const tk_view *second) {
     const tk_view *views[] = {out, first, second};
     tki_walk walk;
@@ -70,46 +70,51 @@ static tk_status run(tk_context *ctx, pointwise_job *job, const tk_view *out, co
     tki_walk_cut_area(&walk, area);
     job->buffer_bytes = area * size;
 
-    double per_byte = tki_is_costly(job->activation) ? 0.1 : 0.04;
-    int threads = tki_threads_for(ctx, (double)walk.elements * size * per_byte);
+    double per_byte = tki_pointwise_nanoseconds_per_byte(job->kernels, job->activation);
+    int threads = tki_threads_for(team, (double)walk.elements * size * per_byte);
     if (stages) {
         job->scratch = tki_scratch_acquire(threads * TKI_MAX_OPERANDS * job->buffer_bytes);
         if (!job->scratch) return TK_ERR_MEMORY;
     }
-    tki_walk_run(ctx, threads, &walk, run_tile, job);
+    tki_walk_run(team, threads, &walk, run_tile, job);
     tki_scratch_release(job->scratch);
     return TK_OK;
 }
 
 tk_status tk_private_activation(tk_context *ctx, tk_activation activation, double alpha,
                                 const tk_view *x, double beta, const tk_view *out) {
+    TKI_TEAM(team, ctx);
     pointwise_job job = {.scales = {.first_scale = alpha, .beta = beta},
                          .activation = activation,
                          .part = TKI_VALUE};
-    return run(ctx, &job, out, x, NULL);
+    return run(team, &job, out, x, NULL);
 }
 
 tk_status tk_private_activation_backward(tk_context *ctx, tk_activation activation, double alpha,
                                          const tk_view *x_or_y, bool is_y, const tk_view *dy,
                                          double beta, const tk_view *out) {
+    TKI_TEAM(team, ctx);
     pointwise_job job = {.scales = {.first_scale = alpha, .beta = beta},
                          .activation = activation,
                          .part = is_y ? TKI_SLOPE_FROM_Y : TKI_SLOPE_FROM_X};
-    return run(ctx, &job, out, x_or_y, dy);
+    return run(team, &job, out, x_or_y, dy);
 }
 
 tk_status tk_private_elementwise(tk_context *ctx, tk_op op, double alpha0, const tk_view *x0,
                                  double alpha1, const tk_view *x1, double beta,
                                  const tk_view *out) {
+    TKI_TEAM(team, ctx);
     pointwise_job job = {.scales = {.first_scale = alpha0, .second_scale = alpha1, .beta = beta},
                          .combines = true,
                          .op = op};
-    return run(ctx, &job, out, x0, x1);
+    return run(team, &job, out, x0, x1);
 }
 
 static const tki_activation_info *info_of(tk_activation_kind kind) {
     const tki_kernels *kernels = tki_kernels_for(false);
-    return (unsigned)kind < (unsigned)kernels->num_activations ? &kernels->activations[kind] : NULL;
+    return (unsigned)kind < (unsigned)kernels->pointwise->num_activations
+               ? &kernels->pointwise->activations[kind]
+               : NULL;
 }
 
 const char *tk_private_activation_name(tk_activation_kind kind) {

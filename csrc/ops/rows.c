@@ -33,8 +33,8 @@ static void summarize_tile(void *argument, const tki_tile *tile, int worker) {
     for (int64_t row = 0; row < tile->rows; row++) {
         const char *piece = (char *)x.data + row * x.stride * kernels->size;
         summaries_of(job, tile->number)[row] =
-            job->is_softmax ? kernels->summarize_softmax(tile->columns, piece)
-                            : kernels->summarize_layer_norm(tile->columns, piece);
+            job->is_softmax ? kernels->rows->summarize_softmax(tile->columns, piece)
+                            : kernels->rows->summarize_layer_norm(tile->columns, piece);
     }
 }
 
@@ -98,19 +98,19 @@ static void finish_tile(void *argument, const tki_tile *tile, int worker) {
         operands.out = tki_rows_of(kernels, tki_at(result, row, 0));
         if (job->summaries)
             operands.summary = summaries_of(job, tile->number - tile->first_column / PIECE) + row;
-        (job->is_softmax ? kernels->softmax : kernels->layer_norm)(&operands);
+        (job->is_softmax ? kernels->rows->softmax : kernels->rows->layer_norm)(&operands);
     }
     if (result.data != out.data) tki_move_block(kernels, tile->rows, tile->columns, result, out);
 }
 
-static tk_status run(tk_context *ctx, rows_job *job, const tk_view *x, const tk_view *out) {
+static tk_status run(tki_team *team, rows_job *job, const tk_view *x, const tk_view *out) {
     const tk_view *views[] = {out, x};
     tki_walk walk;
     tki_walk_plan(&walk, 2, views, true);
     if (walk.elements == 0) return TK_OK;
     const int64_t size = job->kernels->size;
     int threads =
-        tki_threads_for(ctx, (double)walk.elements * size * (job->is_softmax ? .15 : .08));
+        tki_threads_for(team, (double)walk.elements * size * (job->is_softmax ? .15 : .08));
 
     job->length = tki_walk_columns(&walk);
     job->pieces = tki_ceil_div(job->length, PIECE);
@@ -131,24 +131,26 @@ static tk_status run(tk_context *ctx, rows_job *job, const tk_view *x, const tk_
 
     if (num_summaries) {
         job->summaries = (tki_row_summary *)(job->workers + summaries_at);
-        tki_walk_run(ctx, threads, &walk, summarize_tile, job);
-        tki_walk_run(ctx, 1, &walk, merge_tile, job);
+        tki_walk_run(team, threads, &walk, summarize_tile, job);
+        tki_walk_run(team, 1, &walk, merge_tile, job);
     }
-    tki_walk_run(ctx, threads, &walk, finish_tile, job);
+    tki_walk_run(team, threads, &walk, finish_tile, job);
     tki_scratch_release(job->workers);
     return TK_OK;
 }
 
 tk_status tk_private_softmax(tk_context *ctx, const tk_view *x, const tk_view *out) {
+    TKI_TEAM(team, ctx);
     rows_job job = {tki_kernels_for(tki_is_f64(x) || tki_is_f64(out)), .is_softmax = true};
-    return run(ctx, &job, x, out);
+    return run(team, &job, x, out);
 }
 
 tk_status tk_private_layer_norm(tk_context *ctx, const tk_view *x, const tk_view *weight,
                                 const tk_view *bias, double eps, const tk_view *out) {
+    TKI_TEAM(team, ctx);
     rows_job job = {tki_kernels_for(tki_is_f64(x) || tki_is_f64(weight) || tki_is_f64(out)),
                     .eps = eps};
     if (weight) job.weight = tki_matrix_of(weight);
     if (bias) job.bias = tki_matrix_of(bias);
-    return run(ctx, &job, x, out);
+    return run(team, &job, x, out);
 }

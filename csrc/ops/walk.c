@@ -1,9 +1,6 @@
 /* The N-d walker. */
 #include "walk.h"
 
-/* Enough for a fast thread to make up for a slow one. */
-enum { TASKS_PER_THREAD = 16 };
-
 /* Below this area a tile costs more to set up than to do. */
 enum { TINY_TILE = 32 };
 
@@ -148,9 +145,9 @@ static void run_tiles(void *argument, int64_t task, int worker) {
     }
 }
 
-void tki_walk_run(tk_context *ctx, int threads, const tki_walk *walk, tki_tile_task *task,
+void tki_walk_run(tki_team *team, int threads, const tki_walk *walk, tki_tile_task *task,
                   void *job) {
-    int64_t num_tasks = threads == 1 ? 1 : tki_min(walk->num_tiles, threads * TASKS_PER_THREAD);
+    int64_t num_tasks = tki_tasks_for(threads, walk->num_tiles);
     walk_job tiles = {walk, num_tasks, task, job};
-    tki_parallel_for(ctx, threads, num_tasks, run_tiles, &tiles);
+    tki_parallel_for(team, threads, num_tasks, run_tiles, &tiles);
 }

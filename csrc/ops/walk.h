@@ -1,9 +1,8 @@
 /* The N-d walker behind every pointwise, row and layout operation. It reduces broadcast operands
  * to as few axes as it can, picks two of them, and cuts those into tiles. */
-#ifndef TK_OPS_WALK_H
-#define TK_OPS_WALK_H
+#pragma once
 
-#include "block.h"
+#include "operation.h"
 
 enum { TKI_MAX_OPERANDS = 3 };
 
@@ -43,7 +42,5 @@ static inline int64_t tki_walk_columns(const tki_walk *walk) { return walk->axes
 void tki_walk_cut(tki_walk *walk, int64_t rows, int64_t columns);
 void tki_walk_cut_area(tki_walk *walk, int64_t elements);
 
-void tki_walk_run(tk_context *ctx, int threads, const tki_walk *walk, tki_tile_task *task,
+void tki_walk_run(tki_team *team, int threads, const tki_walk *walk, tki_tile_task *task,
                   void *job);
-
-#endif

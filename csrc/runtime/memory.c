@@ -11,15 +11,14 @@
 #include <sys/mman.h>
 #endif
 
-#include "../ops.h"
-#include "runtime.h"
+#include "memory.h"
 
 /* Sanitizer builds keep none, so that each block is exactly as long as was asked. */
 #ifndef TKI_KEPT_SCRATCH_BYTES
 #define TKI_KEPT_SCRATCH_BYTES (32 << 20)
 #endif
 
-enum { HUGE_PAGE = 2 << 20, KEPT_RESULTS = 8, KEPT_RESULT_BYTES = 128 << 20 };
+enum { HUGE_PAGE = 2 << 20 };
 
 /* Stands just before the memory that it describes. */
 typedef struct {
@@ -27,7 +26,7 @@ typedef struct {
     int64_t bytes;
 } header;
 
-static header *header_of(void *memory) { return (header *)memory - 1; }
+static header *header_of(const void *memory) { return (header *)memory - 1; }
 
 char *tki_allocate(int64_t bytes) {
     const size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : TKI_CACHE_LINE;
@@ -47,63 +46,44 @@ void tki_free(void *memory) {
     if (memory) free(header_of(memory)->allocation);
 }
 
-/* Exchanged rather than locked, so a fork can never find it held. */
-static _Atomic(char *) kept_scratch;
+int64_t tki_allocated_bytes(const void *memory) { return header_of(memory)->bytes; }
+
+/* Small blocks come and go so fast that each calling thread needs a slot of its own. Large ones
+ * share a few slots, which bounds what is kept. */
+enum { SMALL_SCRATCH_BYTES = 1 << 20, SMALL_SLOTS = 32, LARGE_SLOTS = 4 };
+
+/* Exchanged rather than locked, so a fork can never find one held. */
+typedef struct {
+    _Alignas(TKI_CACHE_LINE) _Atomic(char *) block;
+} slot;
+
+static slot small_slots[SMALL_SLOTS], large_slots[LARGE_SLOTS];
+
+/* Threads are told apart by their stacks. Two that share a slot lose only time. */
+static slot *own_slot(void) {
+    const uint32_t stack = (uint32_t)((uintptr_t)__builtin_frame_address(0) >> 18);
+    return &small_slots[(stack * 0x9e3779b1u >> 16) % SMALL_SLOTS];
+}
+
+static slot *large_slot(bool occupied) {
+    int index = 0;
+    while (index < LARGE_SLOTS - 1 && (atomic_load(&large_slots[index].block) != NULL) != occupied)
+        index++;
+    return &large_slots[index];
+}
 
 char *tki_scratch_acquire(int64_t bytes) {
-    char *scratch = atomic_exchange(&kept_scratch, NULL);
-    if (scratch && header_of(scratch)->bytes >= bytes) return scratch;
+    slot *from = bytes < SMALL_SCRATCH_BYTES ? own_slot() : large_slot(true);
+    char *scratch = atomic_exchange(&from->block, NULL);
+    if (scratch && tki_allocated_bytes(scratch) >= bytes) return scratch;
     tki_free(scratch);
     return tki_allocate(bytes);
 }
 
 void tki_scratch_release(char *scratch) {
-    bool keep = scratch && header_of(scratch)->bytes < TKI_KEPT_SCRATCH_BYTES;
-    tki_free(keep ? atomic_exchange(&kept_scratch, scratch) : scratch);
-}
-
-/* Oldest first. Nobody waits for `busy`: whoever finds it set, a forked child too, goes without. */
-static struct {
-    atomic_bool busy;
-    int count;
-    int64_t bytes;
-    char *blocks[KEPT_RESULTS];
-} kept_results;
-
-static char *take_result(int index) {
-    char **place = &kept_results.blocks[index], *block = *place;
-    memmove(place, place + 1, (--kept_results.count - index) * sizeof *place);
-    kept_results.bytes -= header_of(block)->bytes;
-    return block;
-}
-
-void *tk_private_result_allocate(size_t bytes) {
-    if (atomic_exchange(&kept_results.busy, true)) return tki_allocate((int64_t)bytes);
-    char *block = NULL;
-    for (int i = kept_results.count - 1; i >= 0 && !block; i--) {
-        size_t size = tk_private_result_bytes(kept_results.blocks[i]);
-        if (size >= bytes && size - bytes <= bytes / 4) block = take_result(i);
+    if (scratch && tki_allocated_bytes(scratch) < TKI_KEPT_SCRATCH_BYTES) {
+        bool small = tki_allocated_bytes(scratch) < SMALL_SCRATCH_BYTES;
+        scratch = atomic_exchange(&(small ? own_slot() : large_slot(false))->block, scratch);
     }
-    if (!block) block = tki_allocate((int64_t)bytes);
-    while (!block && kept_results.count > 0) {
-        tki_free(take_result(0));
-        block = tki_allocate((int64_t)bytes);
-    }
-    atomic_store(&kept_results.busy, false);
-    return block;
-}
-
-size_t tk_private_result_bytes(void *result) { return (size_t)header_of(result)->bytes; }
-
-void tk_private_result_free(void *result) {
-    if (!result || header_of(result)->bytes > KEPT_RESULT_BYTES ||
-        atomic_exchange(&kept_results.busy, true)) {
-        tki_free(result);
-        return;
-    }
-    kept_results.bytes += header_of(result)->bytes;
-    while (kept_results.count == KEPT_RESULTS || kept_results.bytes > KEPT_RESULT_BYTES)
-        tki_free(take_result(0));
-    kept_results.blocks[kept_results.count++] = result;
-    atomic_store(&kept_results.busy, false);
+    tki_free(scratch);
 }

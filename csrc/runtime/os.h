@@ -1,6 +1,5 @@
 /* What the runtime needs of an operating system. os_posix.c and os_windows.c each provide it. */
-#ifndef TK_RUNTIME_OS_H
-#define TK_RUNTIME_OS_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -35,5 +34,3 @@ int tki_allowed_cpus(void);
 /* The CPUs that the cgroup quota pays for, rounded up, or 0 if there is no quota. Paths are read
  * under `root`, which is "" but in tests. */
 int tki_cgroup_cpus(const char *root);
-
-#endif

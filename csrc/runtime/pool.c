@@ -1,14 +1,17 @@
-/* Contexts and their thread pools.
+/* The thread pool.
  *
- * A job's tasks are cut into one run for each thread. A thread takes from its own run, then from
- * the others'. So repeated calls find their data in the same core's cache, and a late or missing
- * worker delays nobody: the caller waits only for workers that joined. */
+ * A job's tasks are cut into one run for each thread. A thread takes from its own run, and then
+ * helps with others. So repeated calls find their data in the same core's cache, and a late or
+ * missing worker delays nobody: the caller waits only for workers that joined.
+ *
+ * Each thread invites a few more, as a tree, and helpers are dealt runs in turn rather than search
+ * for them. So a job's atomic operations grow linearly with its threads, and the time to reach
+ * them all logarithmically. */
 #include <fenv.h>
-#include <stdlib.h>
-#include <string.h>
 
+#include "context.h"
+#include "memory.h"
 #include "os.h"
-#include "runtime.h"
 
 /* An idle worker spins this long before it sleeps, which bridges the gap between two layers. */
 enum { SPIN_NANOSECONDS = 100000 };
@@ -16,7 +19,10 @@ enum { SPIN_NANOSECONDS = 100000 };
 /* Handing work to a spinning thread takes about 1 us, and waking a sleeping one several. */
 enum { NANOSECONDS_PER_THREAD = 8000 };
 
-typedef struct pool pool;
+/* A run can have this many helpers beside its owner, and a thread invites this many. */
+enum { HELPERS_PER_RUN = 4, GUESTS = 4 };
+
+typedef tki_pool pool;
 
 typedef struct {
     _Alignas(TKI_CACHE_LINE) _Atomic int64_t next_task;
@@ -27,34 +33,53 @@ typedef struct {
     int index;
 } worker;
 
-struct pool {
+struct tki_pool {
     unsigned fork_count;
-    atomic_bool busy, stopping;
+    atomic_bool stopping;
     int num_workers; /* the caller, who is worker 0, included */
     worker *workers[TKI_MAX_THREADS];
 
     /* The job. Its fields may be read by whoever has joined while it is open. */
     _Alignas(TKI_CACHE_LINE) atomic_bool open;
-    atomic_int joined;
     int threads;
     tki_task *task;
     void *job;
     fenv_t float_mode;
+
+    /* Words that many threads write each have a cache line. */
+    _Alignas(TKI_CACHE_LINE) atomic_bool busy;
+    _Alignas(TKI_CACHE_LINE) atomic_int joined;
+    _Alignas(TKI_CACHE_LINE) atomic_int runs_left; /* with a task that nobody has taken */
+    _Alignas(TKI_CACHE_LINE) atomic_int next_turn;
     worker caller;
 };
 
-struct tk_context {
-    atomic_int num_threads; /* 0 until the default is known */
-    _Atomic(pool *) pool;
-};
+static void invite(worker *w) {
+    atomic_fetch_add(&w->invitations, 1);
+    tki_thread_wake(atomic_load(&w->thread));
+}
 
-static tk_context default_context;
+/* Looks before it adds, since a read leaves the line shared. */
+static void drain(pool *p, worker *owner, int index) {
+    const int64_t end = owner->end_task;
+    while (atomic_load_explicit(&owner->next_task, memory_order_relaxed) < end) {
+        const int64_t task = atomic_fetch_add(&owner->next_task, 1);
+        if (task == end - 1) atomic_fetch_sub(&p->runs_left, 1);
+        if (task < end) p->task(p->job, task, index);
+    }
+}
 
-static void run_tasks(pool *p, int index) {
-    for (int turn = 0; turn < p->threads; turn++) {
-        worker *owner = p->workers[(index + turn) % p->threads];
-        for (int64_t task; (task = atomic_fetch_add(&owner->next_task, 1)) < owner->end_task;)
-            p->task(p->job, task, index);
+/* The first round of turns reaches every run, so no task is left when the turns are used up. */
+static void take_part(pool *p, int index) {
+    const int threads = p->threads;
+    for (int i = GUESTS * index + 1; i <= GUESTS * (index + 1) && i < threads; i++)
+        invite(p->workers[i]);
+    drain(p, p->workers[index], index);
+    while (atomic_load(&p->runs_left) > 0) {
+        const int turn = atomic_fetch_add(&p->next_turn, 1);
+        if (turn >= HELPERS_PER_RUN * threads) return;
+        /* The last threads are the last to be woken, and so the first to need help. */
+        drain(p, p->workers[threads - 1 - turn % threads], index);
     }
 }
 
@@ -93,15 +118,10 @@ static void work(void *argument) {
         atomic_fetch_add(&p->joined, 1);
         if (atomic_load(&p->open) && w->index < p->threads) {
             fesetenv(&p->float_mode);
-            run_tasks(p, w->index);
+            take_part(p, w->index);
         }
         atomic_fetch_sub(&p->joined, 1);
     }
-}
-
-static void invite(worker *w) {
-    atomic_fetch_add(&w->invitations, 1);
-    tki_thread_wake(atomic_load(&w->thread));
 }
 
 static bool add_worker(pool *p) {
@@ -137,15 +157,33 @@ static pool *pool_of(tk_context *ctx) {
     return old;
 }
 
-void tki_parallel_for(tk_context *ctx, int threads, int64_t num_tasks, tki_task *task, void *job) {
+int tki_threads_for(tki_team *team, double nanoseconds) {
+    const double worthwhile = nanoseconds * (1.0 / NANOSECONDS_PER_THREAD);
+    if (worthwhile < 2) return 1;
+    const int allowed = team->ctx ? atomic_load(&team->ctx->num_threads) : tk_get_num_threads();
+    const int threads = worthwhile < allowed ? (int)worthwhile : allowed;
+    if (threads == 1) return 1;
+    if (!team->pool) {
+        pool *p = pool_of(team->ctx ? team->ctx : &tki_default_context);
+        if (!p || atomic_load(&p->busy) || atomic_exchange(&p->busy, true)) return 1;
+        team->pool = p;
+    }
+    while (team->pool->num_workers < threads)
+        if (!add_worker(team->pool)) return team->pool->num_workers;
+    return threads;
+}
+
+void tki_disband(tki_team (*team)[1]) {
+    if ((*team)->pool) atomic_store_explicit(&(*team)->pool->busy, false, memory_order_release);
+}
+
+void tki_parallel_for(tki_team *team, int threads, int64_t num_tasks, tki_task *task, void *job) {
     if (threads > num_tasks) threads = (int)num_tasks;
-    pool *p = threads > 1 ? pool_of(ctx ? ctx : &default_context) : NULL;
-    if (!p || atomic_exchange(&p->busy, true)) {
+    if (threads <= 1) {
         for (int64_t index = 0; index < num_tasks; index++) task(job, index, 0);
         return;
     }
-    while (p->num_workers < threads)
-        if (!add_worker(p)) threads = p->num_workers;
+    pool *p = team->pool;
     p->threads = threads;
     p->task = task;
     p->job = job;
@@ -155,69 +193,21 @@ void tki_parallel_for(tk_context *ctx, int threads, int64_t num_tasks, tki_task 
                               memory_order_relaxed);
         p->workers[i]->end_task = tki_part_start(num_tasks, threads, i + 1);
     }
+    atomic_store_explicit(&p->runs_left, threads, memory_order_relaxed);
+    atomic_store_explicit(&p->next_turn, 0, memory_order_relaxed);
     atomic_store(&p->open, true);
-    for (int i = 1; i < threads; i++) invite(p->workers[i]);
-    run_tasks(p, 0);
+    take_part(p, 0);
     atomic_store(&p->open, false);
     for (unsigned turn = 0; atomic_load(&p->joined) > 0; turn++) spin(turn);
-    atomic_store(&p->busy, false);
 }
 
-int tki_threads_for(tk_context *ctx, double nanoseconds) {
-    double worthwhile = nanoseconds * (1.0 / NANOSECONDS_PER_THREAD);
-    if (worthwhile < 2) return 1;
-    int threads = ctx ? atomic_load(&ctx->num_threads) : tk_get_num_threads();
-    return worthwhile < threads ? (int)worthwhile : threads;
-}
-
-static bool is_thread_count(int count) { return count >= 1 && count <= TKI_MAX_THREADS; }
-
-tk_status tk_context_create(int num_threads, tk_context **ctx) {
-    if (!ctx || !is_thread_count(num_threads)) return TK_ERR_ARGUMENT;
-    tk_context *made = calloc(1, sizeof *made);
-    if (!made) return TK_ERR_MEMORY;
-    atomic_store(&made->num_threads, num_threads);
-    *ctx = made;
-    return TK_OK;
-}
-
-void tk_context_destroy(tk_context *ctx) {
-    pool *p = ctx ? atomic_load(&ctx->pool) : NULL;
-    if (is_live(p)) {
-        atomic_store(&p->stopping, true);
-        for (int i = 1; i < p->num_workers; i++) {
-            invite(p->workers[i]);
-            tki_thread_join(atomic_load(&p->workers[i]->thread));
-            tki_free(p->workers[i]);
-        }
-        tki_free(p);
+void tki_pool_destroy(pool *p) {
+    if (!is_live(p)) return;
+    atomic_store(&p->stopping, true);
+    for (int i = 1; i < p->num_workers; i++) {
+        invite(p->workers[i]);
+        tki_thread_join(atomic_load(&p->workers[i]->thread));
+        tki_free(p->workers[i]);
     }
-    free(ctx);
-}
-
-tk_status tk_set_num_threads(int num_threads) {
-    if (!is_thread_count(num_threads)) return TK_ERR_ARGUMENT;
-    atomic_store(&default_context.num_threads, num_threads);
-    return TK_OK;
-}
-
-/* The variable's first number (OpenMP allows a list), or 0 if it holds no positive one. */
-static long threads_in_variable(const char *name) {
-    const char *text = getenv(name);
-    char *end;
-    long count = text ? strtol(text, &end, 10) : 0;
-    if (count < 1) return 0;
-    end += strspn(end, " \t");
-    return *end == 0 || *end == ',' ? count : 0;
-}
-
-int tk_get_num_threads(void) {
-    int current = atomic_load(&default_context.num_threads);
-    if (current) return current;
-    long count = threads_in_variable("TENSORKIT_NUM_THREADS");
-    if (!count) count = threads_in_variable("OMP_NUM_THREADS");
-    if (!count) count = tki_allowed_cpus();
-    atomic_compare_exchange_strong(&default_context.num_threads, &current,
-                                   (int)tki_min(count, TKI_MAX_THREADS));
-    return atomic_load(&default_context.num_threads);
+    tki_free(p);
 }

@@ -1,9 +1,9 @@
-#include "../kernels.h"
+#include "../common.h"
 
 #if TKI_X86
 #define REAL_BITS 32
-#define KERNEL_TABLE tki_avx2_f32
+#define TARGET tki_avx2_f32
 #define COPY_KERNEL tki_avx2_copy
-#include "../simd/avx2.h"
-#include "../kernels/table.h"
+#define SIMD_HEADER "avx2.h"
+#include "../kernels/instantiate.h"
 #endif

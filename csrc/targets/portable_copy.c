@@ -1,6 +1,6 @@
-#include "../kernels.h"
+#include "../common.h"
 
 #define REAL_BITS 32
 #define COPY_KERNEL tki_portable_copy
-#include "../simd/portable.h"
-#include "../kernels/copy.h"
+#define SIMD_HEADER "portable.h"
+#include "../kernels/layout/copy.h"

@@ -1,7 +1,7 @@
-#include "../kernels.h"
+#include "../common.h"
 
 #define REAL_BITS 32
-#define KERNEL_TABLE tki_portable_f32
+#define TARGET tki_portable_f32
 #define COPY_KERNEL tki_portable_copy
-#include "../simd/portable.h"
-#include "../kernels/table.h"
+#define SIMD_HEADER "portable.h"
+#include "../kernels/instantiate.h"

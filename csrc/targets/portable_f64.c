@@ -1,7 +1,7 @@
-#include "../kernels.h"
+#include "../common.h"
 
 #define REAL_BITS 64
-#define KERNEL_TABLE tki_portable_f64
+#define TARGET tki_portable_f64
 #define COPY_KERNEL tki_portable_copy
-#include "../simd/portable.h"
-#include "../kernels/table.h"
+#define SIMD_HEADER "portable.h"
+#include "../kernels/instantiate.h"

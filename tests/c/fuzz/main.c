@@ -1,12 +1,12 @@
 /* The libFuzzer target: its bytes choose a function, the arguments and an instruction set. */
-#include <ops.h>
+#include <ops/ops.h>
 
 #include "../harness/call.h"
 
 /* Threads for the smallest calls, which the fuzzer makes most of. */
-int __real_tki_threads_for(tk_context *ctx, double nanoseconds);
-int __wrap_tki_threads_for(tk_context *ctx, double nanoseconds) {
-    return __real_tki_threads_for(ctx, 1e6 + nanoseconds);
+int __real_tki_threads_for(tki_team *team, double nanoseconds);
+int __wrap_tki_threads_for(tki_team *team, double nanoseconds) {
+    return __real_tki_threads_for(team, 1e6 + nanoseconds);
 }
 
 static void check_drawn_call(const operation *op, source *s) {

@@ -6,9 +6,9 @@
 
 bool threads_are_eager;
 
-int __real_tki_threads_for(tk_context *ctx, double nanoseconds);
-int __wrap_tki_threads_for(tk_context *ctx, double nanoseconds) {
-    return __real_tki_threads_for(ctx, threads_are_eager ? 1e6 + nanoseconds : nanoseconds);
+int __real_tki_threads_for(tki_team *team, double nanoseconds);
+int __wrap_tki_threads_for(tki_team *team, double nanoseconds) {
+    return __real_tki_threads_for(team, threads_are_eager ? 1e6 + nanoseconds : nanoseconds);
 }
 
 static const struct {

@@ -29,8 +29,14 @@ static void meet(void *job, int64_t task, int worker) {
     pthread_barrier_wait(&m->barrier);
 }
 
+static void run_on(tk_context *ctx, int threads, int64_t num_tasks, tki_task *task, void *job) {
+    TKI_TEAM(team, ctx);
+    CHECK(tki_threads_for(team, 1e9) >= threads);
+    tki_parallel_for(team, threads, num_tasks, task, job);
+}
+
 static void *hold_meeting(void *job) {
-    tki_parallel_for(((meeting *)job)->ctx, THREADS, THREADS, meet, job);
+    run_on(((meeting *)job)->ctx, THREADS, THREADS, meet, job);
     return NULL;
 }
 
@@ -74,7 +80,7 @@ void check_pool(int scale) {
     /* The pauses let workers be caught spinning, falling asleep and asleep. */
     for (int turn = 0; turn < 2000 * scale; turn++) {
         int runs[40] = {0}, tasks = (int)draw(&s, COUNT_OF(runs)), right = 0;
-        tki_parallel_for(m.ctx, 1 + (int)draw(&s, THREADS), tasks, count_run, runs);
+        run_on(m.ctx, 1 + (int)draw(&s, THREADS), tasks, count_run, runs);
         for (int i = 0; i < COUNT_OF(runs); i++) right += runs[i] == (i < tasks);
         CHECK(right == COUNT_OF(runs));
         if (one_in(&s, 8)) usleep((unsigned)draw(&s, 200));

@@ -2,9 +2,8 @@
 #ifndef TESTS_SUITES_H
 #define TESTS_SUITES_H
 
-#include <ops.h>
+#include <ops/ops.h>
 #include <runtime/os.h>
-#include <runtime/runtime.h>
 
 #include "../harness/call.h"
 

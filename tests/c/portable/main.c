@@ -5,7 +5,7 @@
  *
  * SOURCES are the C files of tests/c/portable and tests/c/harness, and the library or its sources.
  * The work grows with SCALE, which is 10 unless given. 1 suits an emulator. */
-#include <ops.h>
+#include <ops/ops.h>
 #include <stdio.h>
 
 #include "../harness/call.h"

@@ -7,7 +7,7 @@
  * it. Only a block that may hold a new worst error is judged value by value. */
 #include <float.h>
 #include <math.h>
-#include <ops.h>
+#include <ops/ops.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

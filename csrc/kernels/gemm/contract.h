@@ -1,0 +1,54 @@
+/* The kernels of matrix products. */
+#pragma once
+
+#include "../matrix.h"
+
+/* What turns sums into results: c = activation(alpha * sums + beta * c + bias). */
+typedef struct {
+    double alpha, beta; /* c is not read if beta is 0 */
+    const void *bias;   /* or NULL */
+    tk_activation activation;
+} tki_epilogue;
+
+/* c = epilogue(a @ b). Each sum is one FMA chain in depth order. */
+typedef struct {
+    int64_t rows, columns, depth;
+    const void *a;
+    int64_t a_row_stride, a_depth_stride;
+    /* Padded. Column j is in panel j / tile_columns. b is `real` or, if that is float32, a half
+     * type in whole panels. */
+    const void *b;
+    tk_dtype b_type;
+    int64_t b_panel_stride, b_depth_stride;
+    tki_rows c;
+    /* NULL, or the row of c for each row of the product. Repeats are applied in order. */
+    const uint16_t *c_rows;
+    tki_epilogue epilogue; /* with no activation if there are c_rows */
+    /* What the caller needs next. As much is prefetched as the arithmetic can hide. */
+    const char *upcoming;
+    int64_t upcoming_bytes;
+} tki_product;
+
+/* sums += x @ matrix, where the matrix is depth x columns and has a unit stride on one axis.
+ * Either way term p goes to FMA chain p % lanes, and the chains are added pairwise.
+ * The matrix is no wider a type than `real`. */
+typedef struct {
+    int64_t columns, depth;
+    const void *x;
+    tki_matrix matrix;
+    void *sums;   /* padded */
+    void *chains; /* scratch: lanes padded rows of `columns` */
+} tki_vector_product;
+
+typedef struct {
+    int tile_rows, tile_columns;
+
+    /* Writes b, which has contiguous rows, as zero-padded panels of depth x tile_columns. */
+    void (*fill_panels)(int64_t depth, int64_t columns, const tki_matrix *b, void *panels);
+    void (*multiply)(const tki_product *product);
+    void (*multiply_vector)(const tki_vector_product *product);
+    /* The epilogue alone, with the bits that a tile gives. `sums` may be exactly c, or have no
+     * data for zeros. */
+    void (*finish)(int64_t rows, int64_t columns, tki_rows sums, tki_rows c,
+                   const tki_epilogue *epilogue);
+} tki_gemm_kernels;

@@ -1,0 +1,196 @@
+/* The matrix product. A strip of a few rows of a stays in L1 while b streams past it, and each
+ * tile of the strip keeps its sums in registers. Tiles of every shape sum in the same order. */
+#pragma once
+
+#include "epilogue.h"
+#include "panels.h"
+
+enum { STEPS_PER_PREFETCH = 4 };
+
+/* Some rows of a and of c. It is a local value, so that its fields can live in registers. */
+typedef struct {
+    const char *a, *upcoming, *upcoming_end;
+    real *c[TILE_ROWS];
+    int next_row; /* of the next strip of a, whose turn it is to be prefetched */
+} strip;
+
+/* Stores one vector of each row: `count` elements of it, or all. */
+INLINE void store_column(const tki_product *p, real *const *c, int rows, int64_t column,
+                         int64_t count, const vec *sums, bool adds) {
+    const vec alpha = vec_splat((real)p->epilogue.alpha), beta = vec_splat((real)p->epilogue.beta);
+    const vec bias =
+        p->epilogue.bias ? vec_load_some((const real *)p->epilogue.bias + column, count) : ZERO;
+    UNROLL for (int i = 0; i < TILE_ROWS; i++) {
+        if (i >= rows) continue;
+        vec rest = adds ? vec_fma(beta, vec_load_some(c[i] + column, count), bias) : bias;
+        vec_store_some(c[i] + column, vec_fma(alpha, sums[i], rest), count);
+    }
+}
+
+/* The sums of a tile that sticks out of c, by vector and then by row. */
+typedef struct {
+    vec sums[BUSY_SUMS][TILE_ROWS];
+    real *c[TILE_ROWS];
+} edge_tile;
+
+NOINLINE void store_edge_tile(const tki_product *p, const edge_tile *tile, int rows,
+                              int64_t column) {
+    for (int v = 0; column < p->columns; column += LANES, v++)
+        store_column(p, tile->c, rows, column, p->columns - column, tile->sums[v],
+                     p->epilogue.beta != 0);
+}
+
+/* Where a tile is in a and b, and their strides, in bytes. */
+typedef struct {
+    const char *a, *b;
+    int64_t a_depth, b_panel, b_depth, a_rows[TILE_ROWS];
+} cursor;
+
+INLINE void multiply_step(cursor *at, int rows, int vectors, tk_dtype type,
+                          vec sums[BUSY_SUMS][TILE_ROWS]) {
+    vec b[BUSY_SUMS];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        int in_panel = v % TILE_VECTORS * LANES * tki_type_size(type);
+        const char *from = at->b + v / TILE_VECTORS * at->b_panel + in_panel;
+        b[v] = vec_load_as(type, from);
+    }
+    UNROLL for (int i = 0; i < rows; i++) {
+        vec a = vec_splat(*(const real *)(at->a + at->a_rows[i]));
+        UNROLL for (int v = 0; v < vectors; v++) sums[v][i] = vec_accumulate(sums[v][i], a, b[v]);
+    }
+    at->a += at->a_depth;
+    at->b += at->b_depth;
+    /* Hides the pointers' history, or the compiler keeps one for each row and step, and spills. */
+    __asm__("" : "+r"(at->a), "+r"(at->b));
+}
+
+INLINE void store_tile(const tki_product *p, const strip *s, int rows, int vectors, int64_t column,
+                       vec sums[BUSY_SUMS][TILE_ROWS]) {
+    const int64_t left = p->columns - column;
+    if (left < vectors * LANES && vectors == 1) {
+        store_column(p, s->c, rows, column, left, sums[0], p->epilogue.beta != 0);
+    } else if (left < vectors * LANES) {
+        edge_tile tile;
+        UNROLL for (int i = 0; i < rows; i++) {
+            tile.c[i] = s->c[i];
+            UNROLL for (int v = 0; v < vectors; v++) tile.sums[v][i] = sums[v][i];
+        }
+        store_edge_tile(p, &tile, rows, column);
+    } else if (p->epilogue.beta != 0) {
+        UNROLL for (int v = 0; v < vectors; v++) {
+            store_column(p, s->c, rows, column + v * LANES, LANES, sums[v], true);
+        }
+    } else {
+        UNROLL for (int v = 0; v < vectors; v++) {
+            store_column(p, s->c, rows, column + v * LANES, LANES, sums[v], false);
+        }
+    }
+}
+
+/* `at` starts at the strip, and at the tile's first panel. */
+INLINE void multiply_tile(const tki_product *restrict p, strip *s, cursor at, int rows, int vectors,
+                          tk_dtype type, int64_t column) {
+    vec sums[BUSY_SUMS][TILE_ROWS];
+    UNROLL for (int i = 0; i < rows; i++) {
+        UNROLL for (int v = 0; v < vectors; v++) sums[v][i] = ZERO;
+        prefetch(s->c[i], (column + vectors * LANES - 1) * sizeof(real));
+    }
+    const uint64_t depth = p->depth;
+    const int64_t rounds = depth / STEPS_PER_PREFETCH;
+    const int64_t line = s->upcoming_end - s->upcoming >= rounds * 64 ? 64 : 0;
+    const int64_t next_a = (rows + s->next_row) * p->a_row_stride * (int64_t)sizeof(real);
+    s->next_row = s->next_row == TILE_ROWS - 1 ? 0 : s->next_row + 1;
+    at.a = s->a;
+    at.b += (uint64_t)column / TILE_COLUMNS * at.b_panel;
+    for (int64_t round = rounds; round > 0; round--, s->upcoming += line) {
+        prefetch_far(s->upcoming, 0);
+        prefetch_far(at.a, next_a);
+        UNROLL for (int step = 0; step < STEPS_PER_PREFETCH; step++) {
+            multiply_step(&at, rows, vectors, type, sums);
+        }
+    }
+    NO_UNROLL for (int steps = depth % STEPS_PER_PREFETCH; steps > 0; steps--) {
+        multiply_step(&at, rows, vectors, type, sums);
+    }
+    store_tile(p, s, rows, vectors, column, sums);
+}
+
+INLINE void multiply_strip(const tki_product *restrict p, strip *s, cursor at, int rows,
+                           tk_dtype type) {
+    const int64_t columns = p->columns;
+    const int wide = BUSY_SUMS / rows / TILE_VECTORS * TILE_VECTORS;
+    /* Half types come in whole panels, so they can do without the narrow tiles. */
+    const int narrow = type == REAL_TYPE ? TILE_VECTORS - 1 : 0;
+    int64_t column = 0;
+    if (wide > TILE_VECTORS)
+        for (; columns - column >= wide * LANES; column += wide * LANES)
+            multiply_tile(p, s, at, rows, wide, type, column);
+    for (; columns - column > narrow * LANES; column += TILE_COLUMNS)
+        multiply_tile(p, s, at, rows, TILE_VECTORS, type, column);
+    int64_t vectors = (columns - column + LANES - 1) / LANES;
+    if (narrow >= 1 && vectors == 1) multiply_tile(p, s, at, rows, 1, type, column);
+    if (narrow >= 2 && vectors == 2) multiply_tile(p, s, at, rows, 2, type, column);
+    if (narrow >= 3 && vectors == 3) multiply_tile(p, s, at, rows, 3, type, column);
+}
+
+/* Rows `top` to `bottom`, in strips of `rows`. Returns how far the prefetching got. */
+INLINE const char *multiply_strips(const tki_product *restrict p, int64_t top, int64_t bottom,
+                                   const char *upcoming, int rows, tk_dtype type) {
+    const int64_t a_size = sizeof(real), b_size = tki_type_size(type);
+    cursor at = {.b = p->b,
+                 .a_depth = p->a_depth_stride * a_size,
+                 .b_panel = p->b_panel_stride * b_size,
+                 .b_depth = p->b_depth_stride * b_size};
+    UNROLL for (int i = 1; i < rows; i++) {
+        at.a_rows[i] = i * p->a_row_stride * a_size;
+        __asm__("" : "+r"(at.a_rows[i])); /* or it is derived anew in each step */
+    }
+    strip s = {.upcoming = upcoming};
+    s.upcoming_end = p->upcoming ? p->upcoming + p->upcoming_bytes : upcoming;
+    for (; top < bottom; top += rows) {
+        s.a = (const char *)p->a + top * p->a_row_stride * a_size;
+        UNROLL for (int i = 0; i < rows; i++) {
+            s.c[i] = row_of(p->c, p->c_rows ? p->c_rows[top + i] : top + i);
+        }
+        multiply_strip(p, &s, at, rows, type);
+        activate_in_place(rows, p->columns, (tki_rows){s.c[0], p->c.stride},
+                          p->epilogue.activation);
+    }
+    return s.upcoming;
+}
+
+_Static_assert(TILE_VECTORS <= 4 && TILE_ROWS >= 5 && TILE_ROWS <= 6, "a tile shape has no case");
+
+INLINE void multiply_type(const tki_product *restrict p, tk_dtype type) {
+    const char *upcoming = p->upcoming ? p->upcoming : (const char *)p;
+    for (int64_t top = 0, bottom; top < p->rows; top = bottom) {
+        /* The last two strips share their rows, since a very short one cannot fill the units. */
+        const int64_t left = p->rows - top;
+        const int64_t whole = left / TILE_ROWS - (left % TILE_ROWS != 0);
+        const int rows = left <= TILE_ROWS ? left : whole > 0 ? TILE_ROWS : (left + 1) / 2;
+        bottom = top + (whole > 0 ? whole * TILE_ROWS : rows);
+        switch (rows) {
+        case 1: upcoming = multiply_strips(p, top, bottom, upcoming, 1, type); break;
+        case 2: upcoming = multiply_strips(p, top, bottom, upcoming, 2, type); break;
+        case 3: upcoming = multiply_strips(p, top, bottom, upcoming, 3, type); break;
+        case 4: upcoming = multiply_strips(p, top, bottom, upcoming, 4, type); break;
+        case 5: upcoming = multiply_strips(p, top, bottom, upcoming, 5, type); break;
+        default:
+            if (TILE_ROWS > 5)
+                upcoming = multiply_strips(p, top, bottom, upcoming, TILE_ROWS, type);
+        }
+    }
+}
+
+NOINLINE void multiply_reals(const tki_product *restrict p) { multiply_type(p, REAL_TYPE); }
+NOINLINE void multiply_f16(const tki_product *restrict p) { multiply_type(p, TK_F16); }
+NOINLINE void multiply_bf16(const tki_product *restrict p) { multiply_type(p, TK_BF16); }
+
+static void multiply(const tki_product *p) {
+    if (REAL_BITS == 32 && p->b_type == TK_F16)
+        multiply_f16(p);
+    else if (REAL_BITS == 32 && p->b_type == TK_BF16)
+        multiply_bf16(p);
+    else
+        multiply_reals(p);
+}

@@ -1,0 +1,71 @@
+/* The kernels of the spline basis, and of the sparse half of a convolution. */
+#pragma once
+
+#include "../matrix.h"
+
+enum { TKI_MAX_SPLINE_DIMS = 20, TKI_MAX_SPLINES = 1 << 20, TKI_BASIS_COLUMNS = 81 };
+
+/* A checked B-spline kernel. */
+typedef struct {
+    int dims, degree;
+    int32_t size[TKI_MAX_SPLINE_DIMS];
+    bool open[TKI_MAX_SPLINE_DIMS];
+    /* Whether an open pseudo of 1 ends the last cell, rather than starts one past it. The basis is
+     * the same function either way, but its slope is not. */
+    bool closes_last_cell;
+    /* Whether float64 arithmetic must place an edge exactly where float32 would. */
+    bool float32_cells;
+    int64_t num_splines, num_weights;
+} tki_spline;
+
+/* Some columns of the basis, for a block of edges. Arrays have one padded row for each dimension
+ * or column, and an element in it for each edge. Any pseudo is safe, but only a checked one gives
+ * indices in range. */
+typedef struct {
+    const tki_spline *spline;
+    int64_t edges, stride;
+    /* The columns are all (degree + 1)^low_dims whose higher digits spell `high_digits`: at most
+     * TKI_BASIS_COLUMNS. */
+    int low_dims;
+    int64_t high_digits;
+    const void *pseudo;
+    void *basis;           /* written; read as its gradient by the backward kernel */
+    int32_t *weight_index; /* written; unused by the backward kernel */
+    void *grad_pseudo;     /* added to by the backward kernel */
+} tki_basis_block;
+
+/* Row r of the result is the sum of coefficient * source_scale * x[source] over its terms. */
+typedef struct {
+    int64_t rows, columns;
+    const uint16_t *lengths;   /* terms in each row; NULL for one each */
+    const int32_t *sources;    /* for each term; NULL for 0, 1, 2, ... */
+    const void *coefficients;  /* for each term; NULL for 1 */
+    tk_dtype coefficient_type; /* TK_F32 or TK_F64 */
+    const void *source_scales; /* for each row of x; NULL for 1 */
+    tki_matrix x;              /* contiguous rows, of a type no wider than `real` */
+    tki_rows out;              /* padded; may be exactly x if there are no sources */
+    const uint16_t *out_rows;  /* NULL to store row r at r; else it is added to out_rows[r] */
+} tki_row_sums;
+
+/* Messages and, for each, a row of the two tables. All are padded, with one stride. */
+typedef struct {
+    int64_t rows, columns, stride;
+    const int32_t *targets;
+    void *messages, *maxima, *shares;
+} tki_messages;
+
+typedef struct {
+    /* Whether every x is in [low, high], which NaN is not. */
+    bool (*all_within)(int64_t count, const void *x, double low, double high);
+    void (*spline_basis)(const tki_basis_block *block);
+    void (*spline_basis_backward)(const tki_basis_block *block);
+
+    void (*sum_rows)(const tki_row_sums *sums);
+    /* dots[positions[r]] = a[r] . b[r] */
+    void (*dot_rows)(int64_t rows, int64_t columns, tki_rows a, tki_rows b,
+                     const int32_t *positions, void *dots);
+    /* Raises `maxima` to the messages, and counts in `shares` how many attain each. */
+    void (*raise_maxima)(const tki_messages *messages);
+    /* Replaces each message by its share if it attains the maximum, else by 0. */
+    void (*route_shares)(const tki_messages *messages);
+} tki_spline_kernels;

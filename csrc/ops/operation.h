@@ -1,0 +1,9 @@
+/* What every operation is built from. */
+#pragma once
+
+#include "../runtime/memory.h"
+#include "../runtime/pool.h"
+#include "ops.h"
+#include "staging.h"
+#include "tuning.h"
+#include "view.h"

@@ -1,0 +1,167 @@
+/* Gradients taken edge by edge. */
+#include "edge_grads.h"
+
+typedef struct {
+    tki_edge_work edges;
+    char *grad_pseudo, *finish;
+    tki_rows grad_x, grad_out;
+} buffers;
+
+static bool is_max(const tki_edge_grads *pass) { return pass->graph->aggregation == TK_AGGR_MAX; }
+
+static buffers take_buffers(tki_arena *arena, const tki_edge_grads *pass) {
+    const tki_messenger *m = &pass->messenger;
+    const tk_spline_graph *graph = pass->graph;
+    buffers taken = {tki_take_edge_work(arena, graph, m)};
+    taken.grad_pseudo = tki_take(arena, m->batch_edges * graph->spline.dims, sizeof(double));
+    if (is_max(pass))
+        taken.grad_out =
+            tki_take_rows(arena, m->kernels, graph->by_target.block_nodes, m->out_channels);
+    if (pass->wants_x) {
+        taken.grad_x =
+            tki_take_rows(arena, m->kernels, graph->by_source.block_nodes, m->in_channels);
+        taken.finish = tki_take_finish_buffer(arena, &pass->finish);
+    }
+    return taken;
+}
+
+static buffers buffers_of(const tki_edge_grads *pass, int worker) {
+    return take_buffers(&(tki_arena){pass->workers + worker * pass->worker_bytes}, pass);
+}
+
+/* In the graph's precision, so that each edge falls in the cell that it fell in going forward. */
+static void store_grad_pseudo(const tki_edge_grads *pass, const buffers *b) {
+    const tk_spline_graph *graph = pass->graph;
+    const tki_kernels *kernels = tki_kernels_for(graph->basis_type == TK_F64);
+    const tki_edge_reader *reader = &b->edges.reader;
+    const int64_t edges = b->edges.work.batch.edges, dims = graph->spline.dims;
+    const tki_matrix rows = tki_dense(b->grad_pseudo, pass->grad_pseudo->type, dims);
+    tki_basis_backward_rows(kernels, &graph->spline, edges, reader->pseudo,
+                            tki_dense(b->edges.work.grad_basis, pass->messenger.kernels->type,
+                                      graph->spline.num_splines),
+                            rows, reader->basis_work);
+    for (int64_t i = 0; i < edges; i++)
+        tki_move_block(kernels, 1, dims, tki_at(rows, i, 0),
+                       tki_at(tki_matrix_of(pass->grad_pseudo), reader->edges[i], 0));
+}
+
+/* For a sum or a mean, a message's gradient is its target's. */
+static void run_linear_batch(void *job, int64_t batch, int worker) {
+    const tki_edge_grads *pass = job;
+    const tk_spline_graph *graph = pass->graph;
+    const tki_messenger *m = &pass->messenger;
+    buffers b = buffers_of(pass, worker);
+    tki_load_edges(graph, m, NULL, batch * m->batch_edges, graph->num_edges, &b.edges);
+    m->kernels->spline->sum_rows(&(tki_row_sums){
+        b.edges.work.batch.edges,
+        m->out_channels,
+        .sources = b.edges.reader.targets,
+        .source_scales =
+            graph->aggregation == TK_AGGR_MEAN ? tki_inverse_degrees(graph, m->kernels) : NULL,
+        .x = pass->grad_out,
+        .out = b.edges.work.messages,
+    });
+    tki_messages_backward(m, &b.edges.work, pass->x, &(tki_message_grads){.grad_basis = true});
+    store_grad_pseudo(pass, &b);
+}
+
+static tki_rows rows_from(const tki_kernels *kernels, tki_rows table, int64_t row) {
+    return (tki_rows){(char *)table.data + row * table.stride * kernels->size, table.stride};
+}
+
+static void find_shares(void *job, int64_t block, int worker) {
+    const tki_edge_grads *pass = job;
+    const tki_messenger *m = &pass->messenger;
+    const tki_graph_side *side = &pass->graph->by_target;
+    const int64_t top = block * side->block_nodes, rows = tki_block_rows(side, block);
+    const tki_rows shares = rows_from(m->kernels, pass->shares, top);
+    buffers b = buffers_of(pass, worker);
+    tki_block_maxima(pass->graph, m, pass->x, block, &b.edges,
+                     rows_from(m->kernels, pass->maxima, top), shares);
+    tki_rows grad = tki_stage(m->kernels, rows, m->out_channels, tki_at(pass->grad_out, top, 0),
+                              b.grad_out.data);
+    m->kernels->pointwise->combine(
+        &(tki_pointwise){rows, m->out_channels, shares, grad, shares, 1, 1}, TK_DIV);
+}
+
+/* Recomputes the messages of a block of sources, and sends each share back along the winners. */
+static void run_max_block(const tki_edge_grads *pass, buffers *b, int64_t chunk, int64_t block) {
+    const tki_messenger *m = &pass->messenger;
+    const tki_graph_side *side = &pass->graph->by_source;
+    const int64_t top = block * side->block_nodes, rows = tki_block_rows(side, block);
+    const int64_t end = side->block_starts[block + 1];
+    const tki_message_grads grads = {b->grad_x, top, pass->wants_weight ? &pass->sums : NULL, chunk,
+                                     pass->grad_pseudo != NULL};
+    tki_message_work *work = &b->edges.work;
+    if (pass->wants_x) tki_clear_rows(m->kernels, rows, b->grad_x);
+    for (int64_t first = side->block_starts[block]; first < end; first += m->batch_edges) {
+        tki_load_edges(pass->graph, m, side->edges, first, end, &b->edges);
+        tki_compute_messages(m, work, pass->x);
+        m->kernels->spline->route_shares(&(tki_messages){
+            work->batch.edges, m->out_channels, work->messages.stride, b->edges.reader.targets,
+            work->messages.data, pass->maxima.data, pass->shares.data});
+        tki_messages_backward(m, work, pass->x, &grads);
+        if (pass->grad_pseudo) store_grad_pseudo(pass, b);
+    }
+    if (pass->wants_x) tki_finish_block(&pass->finish, top, rows, b->grad_x, b->finish);
+}
+
+static void run_max_chunk(void *job, int64_t chunk, int worker) {
+    const tki_edge_grads *pass = job;
+    const int64_t blocks = pass->graph->by_source.blocks;
+    buffers b = buffers_of(pass, worker);
+    if (pass->wants_weight) tki_weight_sums_clear(&pass->sums, chunk, 0, pass->sums.count);
+    int64_t end = tki_part_start(blocks, pass->num_tasks, chunk + 1);
+    for (int64_t block = tki_part_start(blocks, pass->num_tasks, chunk); block < end; block++)
+        run_max_block(pass, &b, chunk, block);
+}
+
+void tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels *kernels,
+                         const tk_spline_graph *graph, const tk_conv_views *inputs,
+                         const tk_view *root, const tk_view *grad_out, const tk_conv_views *grads,
+                         int64_t *total) {
+    tki_messenger *m = &pass->messenger;
+    pass->graph = graph;
+    pass->x = tki_matrix_of(inputs->x_source);
+    pass->grad_out = tki_matrix_of(grad_out);
+    pass->grad_pseudo = grads->pseudo;
+    pass->wants_x = is_max(pass) && grads->x_source;
+    pass->wants_weight = is_max(pass) && grads->weight;
+    tki_messenger_plan(m, kernels, inputs->weight, graph->spline.num_splines, graph->basis_type,
+                       is_max(pass), pass->wants_x || grads->pseudo, total);
+    pass->num_tasks =
+        is_max(pass) ? graph->by_source.blocks : tki_ceil_div(graph->num_edges, m->batch_edges);
+    if (pass->wants_x)
+        tki_finish_plan(&pass->finish, kernels, grad_out, root, true, grads->x_source, total);
+    if (pass->wants_weight) {
+        tki_weight_sums_plan(&pass->sums, kernels, grads->weight, graph->num_edges * m->splines,
+                             pass->num_tasks, total);
+        pass->num_tasks = pass->sums.chunks;
+    }
+    const int64_t targets = is_max(pass) ? graph->by_target.nodes : 0;
+    pass->maxima.stride = pass->shares.stride = tki_padded(kernels, m->out_channels);
+    pass->maxima_at = tki_reserve(total, pass->maxima.stride, targets * kernels->size);
+    pass->shares_at = tki_reserve(total, pass->shares.stride, targets * kernels->size);
+
+    pass->threads = tki_threads_for(team, tki_message_nanoseconds(m, graph->num_edges));
+    tki_arena sizing = {0};
+    take_buffers(&sizing, pass);
+    pass->worker_bytes = sizing.used;
+    pass->workers_at = tki_reserve(total, pass->threads, pass->worker_bytes);
+}
+
+void tki_edge_grads_run(tki_edge_grads *pass, tki_team *team, char *scratch) {
+    pass->workers = scratch + pass->workers_at;
+    tki_messenger_fill(&pass->messenger, team, scratch);
+    if (!is_max(pass)) {
+        tki_parallel_for(team, pass->threads, pass->num_tasks, run_linear_batch, pass);
+        return;
+    }
+    pass->maxima.data = scratch + pass->maxima_at;
+    pass->shares.data = scratch + pass->shares_at;
+    if (pass->wants_x && pass->finish.has_root) tki_weights_fill(&pass->finish.root, team, scratch);
+    if (pass->wants_weight) tki_weight_sums_place(&pass->sums, scratch);
+    tki_parallel_for(team, pass->threads, pass->graph->by_target.blocks, find_shares, pass);
+    tki_parallel_for(team, pass->threads, pass->num_tasks, run_max_chunk, pass);
+    if (pass->wants_weight) tki_weight_sums_finish(&pass->sums, team);
+}

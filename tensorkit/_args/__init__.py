@@ -1,0 +1,1 @@
+"""What every function checks: arrays, types, scalars, shapes and `out`."""

@@ -1,0 +1,123 @@
+# The pointwise, row and layout operations.
+
+cdef extern from "ops/ops.h" nogil:
+    const char *tk_private_activation_name(tk_activation_kind)
+    bint tk_private_activation_has_parameter(tk_activation_kind)
+    bint tk_private_activation_has_slope_from_y(tk_activation)
+
+    tk_status tk_private_activation(
+        tk_context *, tk_activation, double alpha, const tk_view *x, double beta,
+        const tk_view *out)
+    tk_status tk_private_activation_backward(
+        tk_context *, tk_activation, double alpha, const tk_view *x_or_y, bint is_y,
+        const tk_view *dy, double beta, const tk_view *out)
+    tk_status tk_private_elementwise(
+        tk_context *, tk_op, double alpha0, const tk_view *x0, double alpha1, const tk_view *x1,
+        double beta, const tk_view *out)
+    tk_status tk_private_softmax(tk_context *, const tk_view *x, const tk_view *out)
+    tk_status tk_private_layer_norm(
+        tk_context *, const tk_view *x, const tk_view *weight, const tk_view *bias, double eps,
+        const tk_view *out)
+
+    void tk_private_copy(tk_context *, int64_t size, const tk_view *x, const tk_view *out)
+    void tk_private_convert(tk_context *, const tk_view *x, const tk_view *out)
+    tk_status tk_private_pack(
+        tk_context *, int64_t count, char **parts, int64_t runs, int64_t run_bytes, char *whole,
+        bint unpack)
+
+
+def activation_kinds():
+    """Each kind's name, and its default parameter or None if it takes none."""
+    cdef tk_activation_kind kind = TK_IDENTITY
+    kinds = []
+    while tk_private_activation_name(kind) != NULL:
+        parameter = None
+        if tk_private_activation_has_parameter(kind):
+            parameter = tk_activation_default(kind).parameter
+        kinds.append((tk_private_activation_name(kind), parameter))
+        kind = <tk_activation_kind>(kind + 1)
+    return kinds
+
+
+def has_slope_from_y(activation_pair function):
+    return tk_private_activation_has_slope_from_y(activation_of(function))
+
+
+def activation(activation_pair function, double alpha, cnp.ndarray x, double beta,
+               cnp.ndarray out, /):
+    cdef tk_view[2] views
+    source, result = view_of(views, x), view_of(views + 1, out)
+    with nogil:
+        status = tk_private_activation(NULL, activation_of(function), alpha, source, beta, result)
+    succeeded(status)
+
+
+def activation_backward(activation_pair function, double alpha, cnp.ndarray x_or_y, bint is_y,
+                        cnp.ndarray dy, double beta, cnp.ndarray out, /):
+    cdef tk_view[3] views
+    at, grad, result = view_of(views, x_or_y), view_of(views + 1, dy), view_of(views + 2, out)
+    with nogil:
+        status = tk_private_activation_backward(
+            NULL, activation_of(function), alpha, at, is_y, grad, beta, result)
+    succeeded(status)
+
+
+def elementwise(int op, double alpha0, cnp.ndarray x0, double alpha1, cnp.ndarray x1, double beta,
+                cnp.ndarray out, /):
+    cdef tk_view[3] views
+    first, second, result = view_of(views, x0), view_of(views + 1, x1), view_of(views + 2, out)
+    with nogil:
+        status = tk_private_elementwise(
+            NULL, <tk_op>op, alpha0, first, alpha1, second, beta, result)
+    succeeded(status)
+
+
+def softmax(cnp.ndarray x, cnp.ndarray out, /):
+    cdef tk_view[2] views
+    source, result = view_of(views, x), view_of(views + 1, out)
+    with nogil:
+        status = tk_private_softmax(NULL, source, result)
+    succeeded(status)
+
+
+def layer_norm(cnp.ndarray x, cnp.ndarray weight, cnp.ndarray bias, double eps, cnp.ndarray out, /):
+    cdef tk_view[4] views
+    source, result = view_of(views, x), view_of(views + 1, out)
+    scales, offsets = view_of(views + 2, weight), view_of(views + 3, bias)
+    with nogil:
+        status = tk_private_layer_norm(NULL, source, scales, offsets, eps, result)
+    succeeded(status)
+
+
+def copy(cnp.ndarray x, cnp.ndarray out, /):
+    cdef tk_view[2] views
+    cdef int64_t size = cnp.PyArray_ITEMSIZE(out)
+    source, result = view_of(views, x), view_of(views + 1, out)
+    with nogil:
+        tk_private_copy(NULL, size, source, result)
+
+
+def convert(cnp.ndarray x, cnp.ndarray out, /):
+    cdef tk_view[2] views
+    source, result = view_of(views, x), view_of(views + 1, out)
+    with nogil:
+        tk_private_convert(NULL, source, result)
+
+
+def pack(tuple parts, int axis, cnp.ndarray whole, bint unpack, /):
+    """All are C-contiguous and of one type."""
+    cdef int64_t i, count = len(parts), runs = 1, run_bytes = cnp.PyArray_ITEMSIZE(whole)
+    cdef char *data = cnp.PyArray_BYTES(whole)
+    for i in range(axis):
+        runs *= cnp.PyArray_DIM(whole, i)
+    for i in range(axis + 1, cnp.PyArray_NDIM(whole)):
+        run_bytes *= cnp.PyArray_DIM(whole, i)
+    cdef char **pointers = <char **>malloc((count + 1) * sizeof(char *))
+    cdef tk_status status = TK_ERR_MEMORY
+    if pointers != NULL:
+        for i in range(count):
+            pointers[i] = cnp.PyArray_BYTES(<cnp.ndarray>parts[i])
+        with nogil:
+            status = tk_private_pack(NULL, count, pointers, runs, run_bytes, data, unpack)
+        free(pointers)
+    succeeded(status)

@@ -1,0 +1,1 @@
+"""The dense, pointwise, row and layout functions."""

@@ -1,0 +1,110 @@
+"""Matrix products."""
+
+from typing import Any
+
+from .._args.activations import activation_function
+from .._args.arrays import float_array, float_operands, require_bias
+from .._args.output import delivered, destination
+from .._args.scalars import flag, number
+from .._args.shapes import broadcast
+from .._args.types import Activation, Array, ArrayLike, DTypeLike, Shape
+from .._native import _tensorkit
+from ..errors import ArgumentError, ShapeError
+from .prepack import PrepackedMatrix
+
+
+def _transposed(name: str, wanted: object, operand: Array) -> Array:
+    return operand.swapaxes(-1, -2) if flag(name, wanted) and operand.ndim > 1 else operand
+
+
+def _batched_shape(a: Array, b: Array) -> Shape:
+    """The result's shape for operands that are not both matrices, by the rules of np.matmul."""
+    if a.ndim == 0 or b.ndim == 0:
+        raise ShapeError(f"{'b' if a.ndim else 'a'} must have at least one axis, got shape ()")
+    batch, other = a.shape[:-2], b.shape[:-2]
+    if other and other != batch:
+        batch = broadcast("the batch axes of a and b", batch, other)
+    return batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
+
+
+def gemm(
+    a: ArrayLike,
+    b: ArrayLike | PrepackedMatrix,
+    bias: ArrayLike | None = None,
+    activation: Activation = None,
+    *,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    out: Array | None = None,
+    dtype: DTypeLike | None = None,
+) -> Array:
+    """Compute `activation(alpha * op(a) @ op(b) + beta * out + bias)` in one pass.
+
+    Batch axes broadcast, and 1-D operands behave, as in `np.matmul`. With k = 0 or `alpha=0`,
+    `a` and `b` are not read.
+
+    Parameters
+    ----------
+    a
+        `op(a)` is m x k.
+    b
+        `op(b)` is k x n. With a `PrepackedMatrix`, a row of the result is the same bits
+        whatever the other rows of `a` hold, and however many there are.
+    bias
+        Shape `(n,)` or `(1, n)`, added to every row.
+    activation
+        Any kind that `activation` takes.
+    trans_a, trans_b
+        Swap the operand's last two axes. `trans_b=True` takes n x k dense layer weights.
+    alpha, beta
+        Scale the product, and what `out` holds. With `beta=0`, `out` is not read.
+    out, dtype
+        The array to write to, and the result's type.
+
+    Examples
+    --------
+    >>> tk.gemm([[1, 2]], [[1, -1], [1, -1]], bias=[10, 0], activation="relu")
+    array([[13.,  0.]])
+    """
+    function = activation_function("activation", activation)
+    left: Any = a
+    right: Any = b
+    offsets: Any = bias
+    packed = None
+    if type(b) is PrepackedMatrix:
+        packed, right = b._packed, b._like
+    result_type = _tensorkit.plain_type(left, right, out, offsets)
+    if result_type is None or dtype is not None:
+        (left, right), result_type = float_operands(out, dtype, a=left, b=right)
+        offsets = None if bias is None else float_array("bias", bias)
+    if type(alpha) is not float or type(beta) is not float:
+        alpha, beta = number("alpha", alpha), number("beta", beta)
+    if trans_a is not False:
+        left = _transposed("trans_a", trans_a, left)
+    if trans_b is not False:
+        if packed is not None and flag("trans_b", trans_b):
+            raise ArgumentError("trans_b must be False for a prepacked b: pass it to prepack")
+        right = _transposed("trans_b", trans_b, right)
+
+    a_shape, b_shape = left.shape, right.shape
+    are_matrices = len(a_shape) == 2 == len(b_shape)
+    shape = (a_shape[0], b_shape[1]) if are_matrices else _batched_shape(left, right)
+    depth, columns = b_shape[-2:] if len(b_shape) > 1 else (b_shape[0], 1)
+    if a_shape[-1] != depth:
+        raise ShapeError(
+            f"a must have as many columns as b has rows, got shapes {a_shape} and {b_shape}"
+            + (" after transposing" if trans_a or trans_b else "")
+        )
+    if offsets is not None and offsets.shape != (columns,):
+        require_bias(offsets, columns)
+
+    result = matrices = destination(out, shape, result_type, (left, right, offsets), beta)
+    if not are_matrices:
+        if len(b_shape) == 1:
+            right, matrices = right[:, None], matrices[..., None]
+        if len(a_shape) == 1:
+            left, matrices = left[None], matrices[..., None, :]
+    _tensorkit.gemm(left, right, packed, offsets, function, alpha, beta, matrices)
+    return result if out is None else delivered(result, out)

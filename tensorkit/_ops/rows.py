@@ -1,0 +1,100 @@
+"""Functions of whole rows."""
+
+import math
+from typing import Any
+
+from .._args.arrays import float_array, float_operands, require_shape
+from .._args.output import delivered, destination
+from .._args.scalars import number
+from .._args.shapes import normalized_axis
+from .._args.types import Array, ArrayLike, DTypeLike
+from .._native import _tensorkit
+from ..errors import ArgumentError, ShapeError
+
+
+def softmax(
+    x: ArrayLike, axis: int = -1, *, out: Array | None = None, dtype: DTypeLike | None = None
+) -> Array:
+    """Compute `exp(x - max) / sum(exp(x - max))` along an axis.
+
+    Entries of `-inf` give 0, even in a row of nothing else. NaN or `+inf` makes its row NaN.
+
+    Parameters
+    ----------
+    x
+        The input, with at least one axis.
+    axis
+        The axis that sums to 1.
+    out, dtype
+        The array to write to, which may be `x`, and the result's type.
+
+    Examples
+    --------
+    >>> tk.softmax([1000, 1000, -np.inf])
+    array([0.5, 0.5, 0. ])
+    """
+    source: Any = x
+    result_type = _tensorkit.plain_type(x, x, out)
+    if result_type is None or dtype is not None:
+        (source,), result_type = float_operands(out, dtype, x=x)
+    axis = normalized_axis(axis, source.ndim)
+    result = destination(out, source.shape, result_type, (source,), 0.0, True)
+    if axis == source.ndim - 1:
+        _tensorkit.softmax(source, result)
+    else:
+        _tensorkit.softmax(source.swapaxes(axis, -1), result.swapaxes(axis, -1))
+    return delivered(result, out)
+
+
+def layer_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    eps: float = 1e-5,
+    out: Array | None = None,
+    dtype: DTypeLike | None = None,
+) -> Array:
+    """Compute `(x - mean) / sqrt(variance + eps) * weight + bias` over the last axis.
+
+    The variance is the biased one. The result stays accurate when the mean dwarfs the spread.
+
+    Parameters
+    ----------
+    x
+        The input, with at least one axis.
+    weight, bias
+        A value for each element of the last axis.
+    eps
+        Added to the variance. Finite, and not negative.
+    out, dtype
+        The array to write to, which may be `x`, and the result's type.
+
+    Examples
+    --------
+    >>> tk.layer_norm([1001, 1003], bias=[10, 10], eps=0)
+    array([ 9., 11.])
+    """
+    source: Any = x
+    scales: Any = weight
+    offsets: Any = bias
+    result_type = _tensorkit.plain_type(x, x if weight is None else weight, out, bias)
+    if result_type is None or dtype is not None:
+        if weight is None:
+            (source,), result_type = float_operands(out, dtype, x=x)
+        else:
+            (source, scales), result_type = float_operands(out, dtype, x=x, weight=weight)
+        offsets = None if bias is None else float_array("bias", bias)
+    shape = source.shape
+    if not shape:
+        raise ShapeError("x must have at least one axis, got shape ()")
+    if scales is not None:
+        require_shape("weight", scales, shape[-1:], "the last axis of x")
+    if offsets is not None:
+        require_shape("bias", offsets, shape[-1:], "the last axis of x")
+    if not 0 <= number("eps", eps) < math.inf:
+        raise ArgumentError(f"eps must be finite and not negative, got {eps}")
+    # A weight that is exactly `out` is one row, each element of which is read before it is written.
+    result = destination(out, shape, result_type, (source, scales, offsets), 0.0, True)
+    _tensorkit.layer_norm(source, scales, offsets, eps, result)
+    return delivered(result, out)

@@ -1,0 +1,1 @@
+"""The spline basis, weighting, graphs and convolution."""

@@ -1,0 +1,223 @@
+"""The B-spline basis, and the weighting of edges by it."""
+
+from typing import Any
+
+import numpy as np
+
+from .._args.arrays import (
+    FLOAT64,
+    float_operands,
+    float_result_type,
+    native,
+    require_rank,
+    require_shape,
+)
+from .._args.output import checked_out, delivered, destination, new_array, overlaps
+from .._args.types import Array, ArrayLike, DType, DTypeLike, Shape
+from .._native import _tensorkit
+from ..errors import ArgumentError, BoundsError, DTypeError, ShapeError
+from .checks import (
+    MAX_INDEX,
+    MAX_SPLINES,
+    checked_spline,
+    index_error,
+    integer_array,
+    packed_indices,
+    pseudo_error,
+    with_contiguous_rows,
+)
+
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+def _checked_pair(out: Any, shape: Shape) -> tuple[Array, Array]:
+    if not isinstance(out, (tuple, list)) or len(out) != 2:
+        raise ArgumentError(f"out must be a pair (basis, weight_index), got {type(out).__name__}")
+    basis, index = checked_out(out[0], shape, "out[0]"), checked_out(out[1], shape, "out[1]")
+    if native(index.dtype) not in (_INT32, _INT64):
+        raise DTypeError(f"out[1] must be int32 or int64, got {index.dtype}")
+    if overlaps(basis, (index,)):
+        raise ArgumentError("out[0] and out[1] must not overlap each other")
+    return out[0], out[1]
+
+
+def spline_basis(
+    pseudo: ArrayLike,
+    kernel_size: ArrayLike,
+    is_open_spline: ArrayLike,
+    degree: int,
+    *,
+    out: tuple[Array, Array] | None = None,
+    dtype: DTypeLike | None = None,
+) -> tuple[Array, Array]:
+    """Evaluate the B-splines that cover each edge, as SplineCNN and PyTorch Geometric do.
+
+    Parameters
+    ----------
+    pseudo
+        E x D pseudo-coordinates: in [0, 1] in an open dimension, and any finite value in a closed
+        one, which is periodic. float32, float16 or bfloat16; float64 needs `dtype`.
+    kernel_size
+        D integers: the weights along each dimension.
+    is_open_spline
+        D values of uint8 or bool.
+    degree
+        1, 2 or 3.
+    out
+        A pair of arrays to write to. The second may be int64.
+    dtype
+        The type of `basis`; `pseudo`'s by default.
+
+    Returns
+    -------
+    basis, weight_index
+        Both E x (degree + 1)**D: each spline's value, and its weight as an int32.
+
+    Examples
+    --------
+    >>> tk.spline_basis([[0.3125]], [5], [True], degree=1)
+    (array([[0.75, 0.25]], dtype=float32), array([[1, 2]], dtype=int32))
+    """
+    points, spline = checked_spline(
+        pseudo, kernel_size, is_open_spline, degree, allows_float64=dtype is not None
+    )
+    shape = (len(points), spline.num_splines)
+    basis_out, index_out = (None, None) if out is None else _checked_pair(out, shape)
+    basis_type = float_result_type(basis_out, dtype, points.dtype)
+    basis = destination(basis_out, shape, basis_type, (points,))
+    index_type = _INT32 if index_out is None else native(index_out.dtype)
+    index = destination(index_out, shape, index_type, (points,))
+    if not _tensorkit.spline_basis(points, *spline, basis, index):
+        raise pseudo_error(points, spline)
+    return delivered(basis, basis_out), delivered(index, index_out)
+
+
+def spline_basis_backward(
+    grad_basis: ArrayLike,
+    pseudo: ArrayLike,
+    kernel_size: ArrayLike,
+    is_open_spline: ArrayLike,
+    degree: int,
+    *,
+    dtype: DTypeLike | None = None,
+) -> Array:
+    """The gradient of `pseudo`, from that of the columns which `spline_basis` returned.
+
+    Parameters
+    ----------
+    grad_basis
+        E x (degree + 1)**D.
+    pseudo, kernel_size, is_open_spline, degree, dtype
+        As given to `spline_basis`.
+
+    Examples
+    --------
+    >>> tk.spline_basis_backward([[10, 20]], [[0.3125]], [5], [True], degree=1)
+    array([[40.]], dtype=float32)
+    """
+    points, spline = checked_spline(
+        pseudo, kernel_size, is_open_spline, degree, allows_float64=dtype is not None
+    )
+    (grad, _), result_type = float_operands(None, dtype, grad_basis=grad_basis, pseudo=points)
+    require_shape("grad_basis", grad, (len(points), spline.num_splines), "that of the basis")
+    was_float64 = points.dtype == FLOAT64 or (dtype is not None and result_type == FLOAT64)
+    result = new_array(points.shape, result_type)
+    if not _tensorkit.spline_basis_backward(grad, points, *spline, was_float64, result):
+        raise pseudo_error(points, spline)
+    return result
+
+
+def _weighting_operands(weight_index: Any, **floats: Any) -> tuple[list[Array], Array, DType]:
+    arrays, result_type = float_operands(None, None, **floats)
+    x, weight, basis = arrays[:3]
+    index = integer_array("weight_index", weight_index)
+    require_rank("x", x, "edges", "in")
+    require_rank("weight", weight, "weights", "in", "out")
+    require_rank("basis", basis, "edges", "splines")
+    if weight.shape[1] != x.shape[1]:
+        raise ShapeError(
+            f"weight must take the {x.shape[1]} channels of x, got shape {weight.shape}"
+        )
+    require_shape("basis", basis, (len(x), basis.shape[1]), "a row for each row of x")
+    require_shape("weight_index", index, basis.shape, "that of basis")
+    if len(weight) > MAX_INDEX:
+        raise ArgumentError(f"weight must have at most 2**31 - 1 matrices, got {len(weight)}")
+    if basis.shape[1] > MAX_SPLINES:
+        raise ArgumentError(f"basis must have at most 2**20 splines, got shape {basis.shape}")
+    arrays[0] = with_contiguous_rows(x)
+    return arrays, index, result_type
+
+
+def _weight_index_error(index: Array, weight: Array) -> BoundsError:
+    error = index_error("weight_index", index, len(weight), "weights")
+    return error or BoundsError("weight_index changed while it was being read")
+
+
+def spline_weighting(
+    x: ArrayLike, weight: ArrayLike, basis: ArrayLike, weight_index: ArrayLike
+) -> Array:
+    """Compute each edge's message: `sum(basis[e, s] * x[e] @ weight[weight_index[e, s]])` over s.
+
+    Parameters
+    ----------
+    x
+        E x in: a row for each edge.
+    weight
+        K x in x out.
+    basis, weight_index
+        E x S, as from `spline_basis`. Indices are of any integer type, in `[0, K)`.
+
+    Examples
+    --------
+    >>> tk.spline_weighting([[2]], [[[10]], [[20]]], [[0.75, 0.25]], [[0, 1]])
+    array([[25.]])
+    """
+    (rows, weights, values), index, result_type = _weighting_operands(
+        weight_index, x=x, weight=weight, basis=basis
+    )
+    result = new_array((len(rows), weights.shape[2]), result_type)
+    if not _tensorkit.spline_weighting(rows, weights, values, packed_indices(index), result):
+        raise _weight_index_error(index, weights)
+    return result
+
+
+def weighting_gradients(
+    grad_out: Any, x: Any, weight: Any, basis: Any, weight_index: Any, wanted: tuple[bool, ...]
+) -> list[Any]:
+    """The gradients of x, weight and basis, with None for each that is not wanted."""
+    (rows, weights, values, grad), index, result_type = _weighting_operands(
+        weight_index, x=x, weight=weight, basis=basis, grad_out=grad_out
+    )
+    require_shape("grad_out", grad, (len(rows), weights.shape[2]), "that of the forward result")
+    of_x, of_weight, of_basis = (
+        new_array(array.shape, result_type) if wants else None
+        for array, wants in zip((rows, weights, values), wanted, strict=True)
+    )
+    if not _tensorkit.spline_weighting_backward(
+        grad, rows, weights, values, packed_indices(index), of_x, of_weight, of_basis
+    ):
+        raise _weight_index_error(index, weights)
+    return [of_x, of_weight, of_basis]
+
+
+def spline_weighting_backward(
+    grad_out: ArrayLike, x: ArrayLike, weight: ArrayLike, basis: ArrayLike, weight_index: ArrayLike
+) -> tuple[Array, Array, Array]:
+    """The gradients of `spline_weighting`: `(grad_x, grad_weight, grad_basis)`.
+
+    Parameters
+    ----------
+    grad_out
+        E x out.
+    x, weight, basis, weight_index
+        As given to `spline_weighting`.
+
+    Examples
+    --------
+    >>> tk.spline_weighting_backward([[1]], [[2]], [[[10]], [[20]]], [[0.75, 0.25]], [[0, 1]])[2]
+    array([[20., 40.]])
+    """
+    of_x, of_weight, of_basis = weighting_gradients(
+        grad_out, x, weight, basis, weight_index, (True, True, True)
+    )
+    return of_x, of_weight, of_basis

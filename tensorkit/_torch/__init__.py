@@ -1,0 +1,1 @@
+"""What `tensorkit.torch` is built from."""

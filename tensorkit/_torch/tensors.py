@@ -1,0 +1,86 @@
+"""Passes CPU tensors to NumPy and back without copying them."""
+
+import functools
+import operator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
+
+from .._args.types import Array
+from ..errors import ArgumentError, DTypeError
+
+_PLAIN_KEYS = functools.reduce(
+    operator.or_,
+    (
+        torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)).raw_repr()
+        for name in ("CPU", "AutogradCPU", "AutocastCPU", "ADInplaceOrView", "BackendSelect")
+    ),
+)
+
+
+def is_plain_eager(tensors: tuple[Tensor | None, ...]) -> bool:
+    """Whether the dispatcher would only call the CPU kernel: no tracer, mode or odd tensor."""
+    return (
+        not torch.compiler.is_compiling()
+        and not torch.overrides.has_torch_function(tensors)
+        and torch._C._dispatch_tls_local_include_set().raw_repr() & ~_PLAIN_KEYS == 0
+        and all(
+            t is None
+            or (isinstance(t, Tensor) and torch._C._dispatch_keys(t).raw_repr() & ~_PLAIN_KEYS == 0)
+            for t in tensors
+        )
+    )
+
+
+def refuse_tangents(tensors: tuple[Tensor | None, ...]) -> None:
+    """torch.library drops an operator's forward-mode tangents, which would read as a slope of 0."""
+    if any(isinstance(t, Tensor) and unpack_dual(t).tangent is not None for t in tensors):  # type: ignore[no-untyped-call]
+        raise NotImplementedError("tensorkit.torch has no forward-mode derivatives: use backward()")
+
+
+def require_dense_cpu(**tensors: Tensor | None) -> None:
+    for name, tensor in tensors.items():
+        if tensor is None:
+            continue
+        if not tensor.is_cpu:
+            raise ArgumentError(
+                f"{name} must be on the CPU, the only device that tensorkit has kernels for,"
+                f" got a tensor on {tensor.device}"
+            )
+        if tensor.layout != torch.strided:
+            raise DTypeError(f"{name} must be a dense tensor, got layout {tensor.layout}")
+
+
+def _as_array(name: str, tensor: Tensor) -> Array:
+    """Goes through DLPack, since Tensor.numpy() would forbid resizing the tensor for good."""
+    if tensor.dtype is torch.bfloat16:
+        import ml_dtypes
+
+        array: Array = _as_array(name, tensor.view(torch.int16)).view(ml_dtypes.bfloat16)
+        return array
+    try:
+        return np.from_dlpack(tensor.detach() if tensor.requires_grad else tensor)
+    except (BufferError, RuntimeError) as error:
+        raise DTypeError(f"{name} must be of a type that NumPy has, got {tensor.dtype}") from error
+
+
+def as_arrays(**tensors: Tensor | None) -> list[Array]:
+    """Views of the tensors, in order. A None stays None."""
+    require_dense_cpu(**tensors)
+    return [t if t is None else _as_array(name, t) for name, t in tensors.items()]  # type: ignore[misc]
+
+
+def as_tensor(array: Array) -> Tensor:
+    """Takes over a new C-contiguous array."""
+    if array.dtype.kind == "V":  # torch does not know NumPy's bfloat16
+        return as_tensor(array.view(np.int16)).view(torch.bfloat16)
+    tensor = torch.from_numpy(array)
+    # An empty array has other strides in NumPy than those which torch.compile is promised.
+    return tensor if array.size else tensor.new_empty(array.shape)
+
+
+def promoted_type(*tensors: Tensor | None) -> torch.dtype:
+    """torch and tensorkit promote the four float types alike."""
+    return functools.reduce(torch.promote_types, (t.dtype for t in tensors if t is not None))
