@@ -74,7 +74,9 @@ def _checked(
         raise ShapeError(f"x must be a pair (x_source, x_target) for {graph!r}, got one array")
     source_name = "x[0]" if is_pair else "x"
     x_source, x_target = x if is_pair else (x, None)
-    result_type = _tensorkit.plain_type(x_source, weight, root_weight, out)
+    result_type = _tensorkit.plain_type(x_source, weight, out, root_weight)
+    if result_type is not None and root_weight is not None and root_weight.dtype != weight.dtype:
+        result_type = None  # it takes part in promotion
     if result_type is None or is_pair or grad:
         optional = {"x[1]": x_target, "root_weight": root_weight}
         given = {source_name: x_source, "weight": weight, **grad}

@@ -1,4 +1,4 @@
-"""Clean arrays of any mix of float types skip the full diagnosis, and get the type it would give."""
+"""Clean arrays of any mix of float types skip the full diagnosis, and get the same type."""
 
 import itertools
 
