@@ -3,93 +3,121 @@
 
 #include "call.h"
 
-void tki_begin(tki_call *call) {
-    call->status = tki_current_isa() ? TK_OK : TK_ERR_ARGUMENT;
+void tki_begin_as(tki_call *call, const char *function) {
+    call->function = function;
+    call->status = TK_OK;
     call->num_arrays = 0;
-}
-
-bool tki_require(tki_call *call, bool condition, tk_status status) {
-    if (call->status == TK_OK && !condition) call->status = status;
-    return call->status == TK_OK;
+    tki_require(call, tki_current_isa(), TK_ERR_ARGUMENT,
+                "TENSORKIT_ISA names an instruction set that is unknown, or that this CPU lacks");
 }
 
 void tki_require_activation(tki_call *call, tk_activation activation) {
-    if (call->status == TK_OK &&
-        tki_require(call, tk_private_activation_name(activation.kind), TK_ERR_ARGUMENT) &&
-        tk_private_activation_has_parameter(activation.kind))
-        tki_require(call, isfinite(activation.parameter), TK_ERR_ARGUMENT);
+    tki_require(call, tk_private_activation_name(activation.kind), TK_ERR_ARGUMENT,
+                "activation.kind is unknown: %d", (int)activation.kind);
+    tki_require(call,
+                !tk_private_activation_has_parameter(activation.kind) ||
+                    isfinite(activation.parameter),
+                TK_ERR_ARGUMENT, "activation.parameter is not finite: %g", activation.parameter);
 }
 
 /* No array is this large, and sums and small multiples of smaller sizes cannot overflow. */
 static const int64_t TOO_LARGE = PTRDIFF_MAX / (sizeof(void *) == 8 ? 1024 : 1);
 
-static int64_t checked_product(tki_call *call, int64_t a, int64_t b) {
+static inline int64_t checked_product(tki_call *call, const char *name, int64_t a, int64_t b) {
     int64_t product = 0;
-    bool fits = !__builtin_mul_overflow(a, b, &product) && product < TOO_LARGE;
-    return tki_require(call, fits, TK_ERR_ARGUMENT) ? product : 0;
+    const bool fits = !__builtin_mul_overflow(a, b, &product) && product < TOO_LARGE;
+    return tki_require(call, fits, TK_ERR_ARGUMENT, "%s is larger than the address space", name)
+               ? product
+               : 0;
+}
+
+static bool require_rank(tki_call *call, const char *name, int rank) {
+    return tki_require(call, rank >= 0 && rank <= TK_MAX_RANK, TK_ERR_SHAPE,
+                       "%s has a rank of %d, not 0 to %d", name, rank, TK_MAX_RANK);
 }
 
 /* As in NumPy, the other sizes must have a product even if one is 0. */
-int64_t tki_count(tki_call *call, int rank, const int64_t *sizes) {
-    tk_status status = call->status == TK_OK ? tki_check_sizes(rank, sizes) : call->status;
+int64_t tki_count(tki_call *call, const char *name, int rank, const int64_t *sizes) {
     int64_t product = 1, nonzero = 1;
-    if (!tki_require(call, status == TK_OK, status)) return 0;
+    require_rank(call, name, rank);
+    tki_require(call, rank == 0 || sizes, TK_ERR_ARGUMENT, "%s is NULL", name);
+    for (int axis = 0; tki_is_good(call) && axis < rank; axis++)
+        tki_require(call, sizes[axis] >= 0, TK_ERR_SHAPE,
+                    "%s has a negative size on axis %d: %" PRId64, name, axis, sizes[axis]);
+    if (!tki_is_good(call)) return 0;
     for (int axis = 0; axis < rank; axis++) {
-        product = checked_product(call, product, tki_max(sizes[axis], 1));
+        product = checked_product(call, name, product, tki_max(sizes[axis], 1));
         nonzero &= sizes[axis] > 0;
     }
     return product * nonzero;
 }
 
-static tk_view *add_array(tki_call *call, tki_access access, const void *data, int64_t size,
-                          int64_t alignment, int type, int64_t rows, int64_t columns,
+static void require_addresses(tki_call *call, const tki_array *array) {
+    tki_require(call, array->extent.start <= UINTPTR_MAX - (uint64_t)array->extent.span,
+                TK_ERR_ARGUMENT, "%s runs past the end of the address space", array->name);
+}
+
+static tk_view *add_array(tki_call *call, const char *name, tki_access access, const void *data,
+                          int64_t size, int64_t alignment, int type, int64_t rows, int64_t columns,
                           int64_t stride) {
     /* Empty arrays point here, since C forbids even adding 0 to NULL. */
     static _Alignas(8) char nothing[8];
-    tki_extent *extent = &call->extents[call->num_arrays];
+    tki_array *array = &call->arrays[call->num_arrays];
+    tki_extent *extent = &array->extent;
     tk_view *view = &call->views[call->num_arrays++];
-    *extent = (tki_extent){(uintptr_t)data, .type = type, .access = access};
+    array->name = name, array->access = access, array->type = type;
+    extent->start = (uintptr_t)data, extent->span = extent->rank = 0;
     tki_view_of(view, (tki_matrix){nothing, TK_F32}, 0, 0);
-    if (!tki_require(call, rows >= 0 && columns >= 0 && stride >= columns, TK_ERR_SHAPE))
-        return view;
+    tki_require(call, rows >= 0 && columns >= 0, TK_ERR_SHAPE,
+                "%s has a negative size: %" PRId64 " x %" PRId64, name, rows, columns);
+    tki_require(call, stride >= columns, TK_ERR_SHAPE,
+                "%s has a stride of %" PRId64 ", less than its %" PRId64 " columns", name, stride,
+                columns);
+    if (!tki_is_good(call)) return view;
 
     const bool empty = rows == 0 || columns == 0;
-    extent->length = checked_product(call, columns, size);
-    extent->pitch = rows > 1 && !empty ? checked_product(call, stride, size) : extent->length;
-    int64_t span = checked_product(call, tki_max(rows - 1, 0), tki_max(extent->pitch, 1));
-    extent->rows = empty ? 0 : rows;
-    if (!empty)
-        tki_require(call,
-                    data && extent->start % alignment == 0 &&
-                        extent->start <= UINTPTR_MAX - (uint64_t)(span + extent->length),
-                    TK_ERR_ARGUMENT);
-    tki_matrix matrix = {empty ? nothing : (char *)data, TK_F32, empty ? 0 : extent->pitch, size};
+    extent->length = checked_product(call, name, columns, size);
+    const int64_t pitch =
+        rows > 1 && !empty ? checked_product(call, name, stride, size) : extent->length;
+    checked_product(call, name, tki_max(rows - 1, 0), tki_max(pitch, 1));
+    if (!empty && tki_is_good(call)) {
+        extent->span = extent->length;
+        if (rows > 1) tki_repeat_extent(extent, rows, pitch);
+        tki_require(call, data, TK_ERR_ARGUMENT, "%s is NULL", name);
+        tki_require(call, (extent->start & (alignment - 1)) == 0, TK_ERR_ARGUMENT,
+                    "%s is not aligned to its elements of %d bytes", name, (int)alignment);
+        require_addresses(call, array);
+    }
+    tki_matrix matrix = {empty ? nothing : (char *)data, TK_F32, empty ? 0 : pitch, size};
     tki_view_of(view, matrix, rows, columns);
     return view;
 }
 
-tk_view *tki_matrix_argument(tki_call *call, tki_access access, const void *data, tk_dtype type,
-                             int64_t rows, int64_t columns, int64_t stride) {
-    tki_require(call, (unsigned)type <= TK_BF16, TK_ERR_DTYPE);
+tk_view *tki_matrix_argument(tki_call *call, const char *name, tki_access access, const void *data,
+                             tk_dtype type, int64_t rows, int64_t columns, int64_t stride) {
+    tki_require(call, (unsigned)type <= TK_BF16, TK_ERR_DTYPE, "%s has an unknown tk_dtype: %d",
+                name, (int)type);
     int size = tki_type_size(type);
-    tk_view *view = add_array(call, access, data, size, size, type, rows, columns, stride);
+    tk_view *view = add_array(call, name, access, data, size, size, type, rows, columns, stride);
     view->type = type;
     return view;
 }
 
-tk_view *tki_index_argument(tki_call *call, tki_access access, const void *data, tk_index_type type,
-                            int64_t rows, int64_t columns) {
-    tki_require(call, (unsigned)type <= TK_I64, TK_ERR_DTYPE);
+tk_view *tki_index_argument(tki_call *call, const char *name, tki_access access, const void *data,
+                            tk_index_type type, int64_t rows, int64_t columns) {
+    tki_require(call, (unsigned)type <= TK_I64, TK_ERR_DTYPE, "%s has an unknown tk_index_type: %d",
+                name, (int)type);
     int size = tki_index_size(type);
-    return add_array(call, access, data, size, size, -1, rows, columns, columns);
+    return add_array(call, name, access, data, size, size, -1, rows, columns, columns);
 }
 
-tk_view *tki_bytes_argument(tki_call *call, tki_access access, const void *data,
+tk_view *tki_bytes_argument(tki_call *call, const char *name, tki_access access, const void *data,
                             size_t element_size, int rank, const int64_t *shape) {
-    tki_require(call, element_size >= 1 && element_size < (uint64_t)TOO_LARGE, TK_ERR_ARGUMENT);
-    int64_t count = tki_count(call, rank, shape), stride = (int64_t)element_size;
-    tk_view *view = add_array(call, access, data, stride, 1, -1, 1, count, count);
-    if (call->status != TK_OK) return view;
+    tki_require(call, element_size >= 1 && element_size < (uint64_t)TOO_LARGE, TK_ERR_ARGUMENT,
+                "%s cannot have an element_size of %" PRIu64, name, (uint64_t)element_size);
+    int64_t count = tki_count(call, name, rank, shape), stride = (int64_t)element_size;
+    tk_view *view = add_array(call, name, access, data, stride, 1, -1, 1, count, count);
+    if (!tki_is_good(call)) return view;
     view->rank = rank;
     for (int axis = rank - 1; axis >= 0; axis--) {
         view->shape[axis] = shape[axis];
@@ -99,49 +127,59 @@ tk_view *tki_bytes_argument(tki_call *call, tki_access access, const void *data,
     return view;
 }
 
-void tki_shape_argument(tki_call *call, int rank, const int64_t *shape) {
-    tki_require(call, rank <= TK_MAX_RANK, TK_ERR_SHAPE);
-    tki_index_argument(call, TKI_READ, shape, TK_I64, 1, rank);
+void tki_add_batch_axis(tki_call *call, tk_view *view, int64_t size, int64_t stride) {
+    tki_array *array = &call->arrays[view - call->views];
+    const char *name = array->name;
+    tki_require(call, size >= 0, TK_ERR_SHAPE, "%s has a negative size: %" PRId64, name, size);
+    tki_require(call, stride >= 0, TK_ERR_SHAPE, "%s has a negative batch stride: %" PRId64, name,
+                stride);
+    memmove(view->shape + 1, view->shape, view->rank * sizeof *view->shape);
+    memmove(view->strides + 1, view->strides, view->rank++ * sizeof *view->strides);
+    view->shape[0] = size;
+    view->strides[0] = 0;
+    tki_count(call, name, view->rank, view->shape);
+    if (size == 0) array->extent.span = 0;
+    if (!tki_is_good(call) || size == 1 || !array->extent.span) return;
+
+    const int64_t pitch = checked_product(call, name, stride, tki_type_size(view->type));
+    view->strides[0] = pitch;
+    if (checked_product(call, name, size - 1, pitch))
+        tki_repeat_extent(&array->extent, size, pitch);
+    require_addresses(call, array);
+    tki_require(call, array->access == TKI_READ || (pitch && tki_is_nested(&array->extent)),
+                TK_ERR_SHAPE,
+                "%s has a batch stride of %" PRId64
+                ", so its matrices are neither stacked nor side by side",
+                name, stride);
 }
 
-static uintptr_t end_of(const tki_extent *e) {
-    return e->start + (e->rows - 1) * e->pitch + e->length;
+void tki_shape_argument(tki_call *call, const char *name, int rank, const int64_t *shape) {
+    require_rank(call, name, rank);
+    tki_index_argument(call, name, TKI_READ, shape, TK_I64, 1, rank);
+    tki_count(call, name, rank, shape);
 }
 
-/* Whether any row of `e` meets the bytes from `start` to `end`. */
-static bool meets(const tki_extent *e, uintptr_t start, uintptr_t end) {
-    /* The first row that ends after `start`. */
-    uint64_t row = start < e->start + e->length ? 0 : (start - e->start - e->length) / e->pitch + 1;
-    return row < (uint64_t)e->rows && e->start + row * e->pitch < end;
-}
-
-/* Exact, so that blocks of one matrix pass. With equal pitches each row of `a` lies against `b` as
- * the one before did, so only those near the start of `b` are tried. */
-static bool overlaps(const tki_extent *a, const tki_extent *b) {
-    if (a->rows == 0 || b->rows == 0 || end_of(a) <= b->start || end_of(b) <= a->start)
-        return false;
-    if (a->rows > b->rows) return overlaps(b, a);
-    int64_t first =
-        a->start < b->start ? tki_max((int64_t)(b->start - a->start) / a->pitch - 1, 0) : 0;
-    int64_t end = a->pitch == b->pitch ? tki_min(a->rows, first + 3) : a->rows;
-    for (int64_t row = first; row < end; row++)
-        if (meets(b, a->start + row * a->pitch, a->start + row * a->pitch + a->length)) return true;
-    return false;
-}
-
-static bool is_same(const tki_extent *a, const tki_extent *b) {
-    return a->start == b->start && a->type == b->type && a->rows == b->rows &&
-           a->length == b->length && a->pitch == b->pitch;
+/* The extents do not say which axis is which, so the strides are compared too. */
+static bool is_in_place(const tki_call *call, int out, int other) {
+    const tki_array *a = &call->arrays[out], *b = &call->arrays[other];
+    const tk_view *x = &call->views[out], *y = &call->views[other];
+    return a->access == TKI_WRITE_IN_PLACE && a->type == b->type &&
+           tki_is_same_extent(&a->extent, &b->extent) &&
+           (a->extent.rank < 2 ||
+            (x->rank == y->rank &&
+             memcmp(x->strides, y->strides, x->rank * sizeof *x->strides) == 0));
 }
 
 bool tki_accepts(tki_call *call) {
-    for (int i = 0; call->status == TK_OK && i < call->num_arrays; i++) {
-        const tki_extent *out = &call->extents[i];
+    for (int i = 0; tki_is_good(call) && i < call->num_arrays; i++) {
+        const tki_array *out = &call->arrays[i];
         for (int j = 0; out->access != TKI_READ && j < call->num_arrays; j++) {
-            bool in_place = out->access == TKI_WRITE_IN_PLACE && is_same(out, &call->extents[j]);
-            if (j != i && !in_place)
-                tki_require(call, !overlaps(out, &call->extents[j]), TK_ERR_OVERLAP);
+            const tki_array *other = &call->arrays[j];
+            tki_require(call,
+                        j == i || is_in_place(call, i, j) ||
+                            !tki_overlaps(&out->extent, &other->extent),
+                        TK_ERR_OVERLAP, "%s overlaps %s", out->name, other->name);
         }
     }
-    return call->status == TK_OK;
+    return tki_is_good(call);
 }

@@ -3,26 +3,33 @@
 #include "call.h"
 
 /* op(x), which is rows x columns. */
-static const tk_view *operand(tki_call *call, tk_trans trans, int64_t rows, int64_t columns,
-                              const void *data, tk_dtype type, int64_t stride) {
-    tki_require(call, (unsigned)trans <= TK_TRANS, TK_ERR_ARGUMENT);
+static tk_view *operand(tki_call *call, const char *name, tk_trans trans, int64_t rows,
+                        int64_t columns, const void *data, tk_dtype type, int64_t stride) {
+    tki_require(call, (unsigned)trans <= TK_TRANS, TK_ERR_ARGUMENT, "trans_%s is unknown: %d", name,
+                (int)trans);
     if (trans == TK_NO_TRANS)
-        return tki_matrix_argument(call, TKI_READ, data, type, rows, columns, stride);
-    tk_view *view = tki_matrix_argument(call, TKI_READ, data, type, columns, rows, stride);
+        return tki_matrix_argument(call, name, TKI_READ, data, type, rows, columns, stride);
+    tk_view *view = tki_matrix_argument(call, name, TKI_READ, data, type, columns, rows, stride);
     tki_view_of(view, (tki_matrix){view->data, type, view->strides[1], view->strides[0]}, rows,
                 columns);
     return view;
 }
 
-static tk_status multiply(tk_context *ctx, tki_call *call, int64_t m, int64_t n, double alpha,
+static void require_sizes(tki_call *call, int64_t m, int64_t n, int64_t k) {
+    tki_require_size(call, m);
+    tki_require_size(call, n);
+    tki_require_size(call, k);
+}
+
+static tk_status multiply(tk_context *ctx, tki_call *call, int64_t n, double alpha,
                           const tk_view *a, const tk_view *b, const tk_prepacked *packed_b,
-                          double beta, void *c, tk_dtype type_c, int64_t ldc, const void *bias,
+                          double beta, const tk_view *c, const void *bias, tk_dtype type_bias,
                           tk_activation activation) {
-    const tk_view *out = tki_matrix_argument(call, TKI_WRITE, c, type_c, m, n, ldc);
-    const tk_view *offsets = tki_optional_argument(call, TKI_READ, bias, type_c, 1, n);
+    const tk_view *offsets = tki_optional_argument(call, "bias", TKI_READ, bias, type_bias, 1, n);
     tki_require_activation(call, activation);
     if (!tki_accepts(call)) return call->status;
-    return tk_private_gemm(ctx, a, b, packed_b, offsets, activation, alpha, beta, out);
+    return tki_finish(call,
+                      tk_private_gemm(ctx, a, b, packed_b, offsets, activation, alpha, beta, c));
 }
 
 tk_status tk_gemm(tk_context *ctx, tk_trans trans_a, tk_trans trans_b, int64_t m, int64_t n,
@@ -31,9 +38,32 @@ tk_status tk_gemm(tk_context *ctx, tk_trans trans_a, tk_trans trans_b, int64_t m
                   tk_dtype type_c, int64_t ldc, const void *bias, tk_activation activation) {
     tki_call call;
     tki_begin(&call);
-    const tk_view *left = operand(&call, trans_a, m, k, a, type_a, lda);
-    const tk_view *right = operand(&call, trans_b, k, n, b, type_b, ldb);
-    return multiply(ctx, &call, m, n, alpha, left, right, NULL, beta, c, type_c, ldc, bias,
+    require_sizes(&call, m, n, k);
+    const tk_view *left = operand(&call, "a", trans_a, m, k, a, type_a, lda);
+    const tk_view *right = operand(&call, "b", trans_b, k, n, b, type_b, ldb);
+    const tk_view *out = tki_matrix_argument(&call, "c", TKI_WRITE, c, type_c, m, n, ldc);
+    return multiply(ctx, &call, n, alpha, left, right, NULL, beta, out, bias, type_c, activation);
+}
+
+tk_status tk_gemm_batched(tk_context *ctx, tk_trans trans_a, tk_trans trans_b, int64_t batch,
+                          int64_t m, int64_t n, int64_t k, double alpha, const void *a,
+                          tk_dtype type_a, int64_t lda, int64_t batch_stride_a, const void *b,
+                          tk_dtype type_b, int64_t ldb, int64_t batch_stride_b, double beta,
+                          void *c, tk_dtype type_c, int64_t ldc, int64_t batch_stride_c,
+                          const void *bias, tk_dtype type_bias, tk_activation activation) {
+    tki_call call;
+    tki_begin(&call);
+    tki_require_size(&call, batch);
+    require_sizes(&call, m, n, k);
+    if (batch == 0) m = k = 0; /* no matrix has elements, so each may be NULL */
+    tk_view *left = operand(&call, "a", trans_a, m, k, a, type_a, lda);
+    tki_add_batch_axis(&call, left, batch, batch_stride_a);
+    tk_view *right = operand(&call, "b", trans_b, k, n, b, type_b, ldb);
+    /* Seen as one matrix, a shared b is packed once for the whole batch. */
+    if (batch_stride_b != 0) tki_add_batch_axis(&call, right, batch, batch_stride_b);
+    tk_view *out = tki_matrix_argument(&call, "c", TKI_WRITE, c, type_c, m, n, ldc);
+    tki_add_batch_axis(&call, out, batch, batch_stride_c);
+    return multiply(ctx, &call, n, alpha, left, right, NULL, beta, out, bias, type_bias,
                     activation);
 }
 
@@ -41,20 +71,23 @@ tk_status tk_prepack(tk_context *ctx, tk_trans trans_b, int64_t k, int64_t n, co
                      tk_dtype type_b, int64_t ldb, tk_dtype type_packed, tk_prepacked **packed) {
     tki_call call;
     tki_begin(&call);
-    const tk_view *plain = operand(&call, trans_b, k, n, b, type_b, ldb);
-    tki_require(&call, (unsigned)type_packed <= TK_BF16, TK_ERR_DTYPE);
-    tki_require(&call, packed, TK_ERR_ARGUMENT);
-    return tki_accepts(&call) ? tk_private_prepack(ctx, plain, type_packed, packed) : call.status;
+    require_sizes(&call, 0, n, k);
+    const tk_view *plain = operand(&call, "b", trans_b, k, n, b, type_b, ldb);
+    tki_require_enum(&call, type_packed, TK_BF16, TK_ERR_DTYPE);
+    tki_require_pointer(&call, packed);
+    if (!tki_accepts(&call)) return call.status;
+    return tki_finish(&call, tk_private_prepack(ctx, plain, type_packed, packed));
 }
 
 tk_status tk_gemm_prepacked(tk_context *ctx, tk_trans trans_a, int64_t m, double alpha,
                             const void *a, tk_dtype type_a, int64_t lda, const tk_prepacked *b,
                             double beta, void *c, tk_dtype type_c, int64_t ldc, const void *bias,
                             tk_activation activation) {
-    if (!b) return TK_ERR_ARGUMENT;
     tki_call call;
     tki_begin(&call);
-    const tk_view *left = operand(&call, trans_a, m, b->k, a, type_a, lda);
-    return multiply(ctx, &call, m, b->n, alpha, left, NULL, b, beta, c, type_c, ldc, bias,
-                    activation);
+    if (!tki_require_pointer(&call, b)) return call.status;
+    tki_require_size(&call, m);
+    const tk_view *left = operand(&call, "a", trans_a, m, b->k, a, type_a, lda);
+    const tk_view *out = tki_matrix_argument(&call, "c", TKI_WRITE, c, type_c, m, b->n, ldc);
+    return multiply(ctx, &call, b->n, alpha, left, NULL, b, beta, out, bias, type_c, activation);
 }

@@ -3,16 +3,23 @@
 
 #include <stdlib.h>
 
+#include "error.h"
 #include "os.h"
 
 tk_context tki_default_context;
 
 static bool is_thread_count(int count) { return count >= 1 && count <= TKI_MAX_THREADS; }
 
+static tk_status refuse_thread_count(const char *function, int count) {
+    return tki_fail(TK_ERR_ARGUMENT, function, "num_threads is %d, not 1 to %d", count,
+                    TKI_MAX_THREADS);
+}
+
 tk_status tk_context_create(int num_threads, tk_context **ctx) {
-    if (!ctx || !is_thread_count(num_threads)) return TK_ERR_ARGUMENT;
+    if (!ctx) return tki_fail(TK_ERR_ARGUMENT, __func__, "ctx is NULL");
+    if (!is_thread_count(num_threads)) return refuse_thread_count(__func__, num_threads);
     tk_context *made = calloc(1, sizeof *made);
-    if (!made) return TK_ERR_MEMORY;
+    if (!made) return tki_fail(TK_ERR_MEMORY, __func__, "out of memory");
     atomic_store(&made->num_threads, num_threads);
     *ctx = made;
     return TK_OK;
@@ -24,7 +31,7 @@ void tk_context_destroy(tk_context *ctx) {
 }
 
 tk_status tk_set_num_threads(int num_threads) {
-    if (!is_thread_count(num_threads)) return TK_ERR_ARGUMENT;
+    if (!is_thread_count(num_threads)) return refuse_thread_count(__func__, num_threads);
     atomic_store(&tki_default_context.num_threads, num_threads);
     return TK_OK;
 }
