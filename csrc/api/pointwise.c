@@ -15,7 +15,7 @@ tk_status tk_activation_2d(tk_context *ctx, tk_activation activation, int64_t m,
     const tk_view *out =
         tki_matrix_argument(&call, "y", TKI_WRITE_IN_PLACE, y, type_y, m, n, stride_y);
     if (!tki_accepts(&call)) return call.status;
-    return tki_finish(&call, tk_private_activation(ctx, activation, alpha, in, beta, out));
+    return tki_finish(&call, tk_private_activation(ctx, activation, alpha, in, NULL, beta, out));
 }
 
 tk_status tk_deactivation_2d(tk_context *ctx, tk_activation activation, int64_t m, int64_t n,

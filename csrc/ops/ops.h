@@ -9,9 +9,10 @@ TK_API const char *tk_private_activation_name(tk_activation_kind kind);
 TK_API bool tk_private_activation_has_parameter(tk_activation_kind kind);
 TK_API bool tk_private_activation_has_slope_from_y(tk_activation activation);
 
-/* Inputs broadcast to out's shape. */
+/* Inputs broadcast to out's shape. gate may be NULL. */
 TK_API tk_status tk_private_activation(tk_context *ctx, tk_activation activation, double alpha,
-                                       const tk_view *x, double beta, const tk_view *out);
+                                       const tk_view *x, const tk_view *gate, double beta,
+                                       const tk_view *out);
 TK_API tk_status tk_private_activation_backward(tk_context *ctx, tk_activation activation,
                                                 double alpha, const tk_view *x_or_y, bool is_y,
                                                 const tk_view *dy, double beta, const tk_view *out);
@@ -23,6 +24,14 @@ TK_API tk_status tk_private_elementwise(tk_context *ctx, tk_op op, double alpha0
 TK_API tk_status tk_private_softmax(tk_context *ctx, const tk_view *x, const tk_view *out);
 TK_API tk_status tk_private_layer_norm(tk_context *ctx, const tk_view *x, const tk_view *weight,
                                        const tk_view *bias, double eps, const tk_view *out);
+TK_API tk_status tk_private_rms_norm(tk_context *ctx, const tk_view *x, const tk_view *weight,
+                                     double eps, const tk_view *out);
+/* cos and sin have one length of last axis, at most half of x's. Their other axes broadcast. */
+TK_API tk_status tk_private_rotary(tk_context *ctx, const tk_view *x, const tk_view *cos,
+                                   const tk_view *sin, bool interleaved, const tk_view *out);
+/* k is the length of the outputs' last axis. values has x's type, and indices holds int64. */
+TK_API tk_status tk_private_top_k(tk_context *ctx, const tk_view *x, bool largest,
+                                  const tk_view *values, const tk_view *indices);
 
 /* x broadcasts to out's shape. The first moves bytes; the second converts between float types. */
 TK_API void tk_private_copy(tk_context *ctx, int64_t element_size, const tk_view *x,

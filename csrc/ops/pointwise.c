@@ -82,12 +82,13 @@ static tk_status run(tki_team *team, pointwise_job *job, const tk_view *out, con
 }
 
 tk_status tk_private_activation(tk_context *ctx, tk_activation activation, double alpha,
-                                const tk_view *x, double beta, const tk_view *out) {
+                                const tk_view *x, const tk_view *gate, double beta,
+                                const tk_view *out) {
     TKI_TEAM(team, ctx);
     pointwise_job job = {.scales = {.first_scale = alpha, .beta = beta},
                          .activation = activation,
-                         .part = TKI_VALUE};
-    return run(team, &job, out, x, NULL);
+                         .part = gate ? TKI_GATED_VALUE : TKI_VALUE};
+    return run(team, &job, out, x, gate);
 }
 
 tk_status tk_private_activation_backward(tk_context *ctx, tk_activation activation, double alpha,

@@ -11,7 +11,7 @@ enum { PIECE = 65536, TILE = 8192, CROSSING_ROWS = 16, MAX_TILE = 2 * PIECE };
 
 typedef struct {
     const tki_kernels *kernels;
-    bool is_softmax;
+    bool is_softmax, is_rms;
     tki_matrix weight, bias;
     double eps;
 
@@ -34,6 +34,7 @@ static void summarize_tile(void *argument, const tki_tile *tile, int worker) {
         const char *piece = (char *)x.data + row * x.stride * kernels->size;
         summaries_of(job, tile->number)[row] =
             job->is_softmax ? kernels->rows->summarize_softmax(tile->columns, piece)
+            : job->is_rms   ? kernels->rows->summarize_rms_norm(tile->columns, piece)
                             : kernels->rows->summarize_layer_norm(tile->columns, piece);
     }
 }
@@ -98,7 +99,9 @@ static void finish_tile(void *argument, const tki_tile *tile, int worker) {
         operands.out = tki_rows_of(kernels, tki_at(result, row, 0));
         if (job->summaries)
             operands.summary = summaries_of(job, tile->number - tile->first_column / PIECE) + row;
-        (job->is_softmax ? kernels->rows->softmax : kernels->rows->layer_norm)(&operands);
+        (job->is_softmax ? kernels->rows->softmax
+         : job->is_rms   ? kernels->rows->rms_norm
+                         : kernels->rows->layer_norm)(&operands);
     }
     if (result.data != out.data) tki_move_block(kernels, tile->rows, tile->columns, result, out);
 }
@@ -152,5 +155,14 @@ tk_status tk_private_layer_norm(tk_context *ctx, const tk_view *x, const tk_view
                     .eps = eps};
     if (weight) job.weight = tki_matrix_of(weight);
     if (bias) job.bias = tki_matrix_of(bias);
+    return run(team, &job, x, out);
+}
+
+tk_status tk_private_rms_norm(tk_context *ctx, const tk_view *x, const tk_view *weight, double eps,
+                              const tk_view *out) {
+    TKI_TEAM(team, ctx);
+    rows_job job = {tki_kernels_for(tki_is_f64(x) || tki_is_f64(weight) || tki_is_f64(out)),
+                    .is_rms = true, .eps = eps};
+    if (weight) job.weight = tki_matrix_of(weight);
     return run(team, &job, x, out);
 }

@@ -4,7 +4,7 @@
 
 #include "operation.h"
 
-enum { TKI_MAX_OPERANDS = 3 };
+enum { TKI_MAX_OPERANDS = 4 };
 
 typedef struct {
     int64_t size, step; /* a tile covers `step` of the `size` */
@@ -44,3 +44,14 @@ void tki_walk_cut_area(tki_walk *walk, int64_t elements);
 
 void tki_walk_run(tki_team *team, int threads, const tki_walk *walk, tki_tile_task *task,
                   void *job);
+
+/* Places `first` up to `end` of the last axis. */
+static inline void tki_slice_columns(tk_view *slice, const tk_view *view, int64_t first,
+                                     int64_t end) {
+    slice->data = view->data + first * view->strides[view->rank - 1];
+    slice->type = view->type;
+    slice->rank = view->rank;
+    for (int axis = 0; axis < view->rank; axis++)
+        slice->shape[axis] = view->shape[axis], slice->strides[axis] = view->strides[axis];
+    slice->shape[view->rank - 1] = end - first;
+}

@@ -6,8 +6,8 @@ cdef extern from "ops/ops.h" nogil:
     bint tk_private_activation_has_slope_from_y(tk_activation)
 
     tk_status tk_private_activation(
-        tk_context *, tk_activation, double alpha, const tk_view *x, double beta,
-        const tk_view *out)
+        tk_context *, tk_activation, double alpha, const tk_view *x, const tk_view *gate,
+        double beta, const tk_view *out)
     tk_status tk_private_activation_backward(
         tk_context *, tk_activation, double alpha, const tk_view *x_or_y, bint is_y,
         const tk_view *dy, double beta, const tk_view *out)
@@ -18,6 +18,14 @@ cdef extern from "ops/ops.h" nogil:
     tk_status tk_private_layer_norm(
         tk_context *, const tk_view *x, const tk_view *weight, const tk_view *bias, double eps,
         const tk_view *out)
+    tk_status tk_private_rms_norm(
+        tk_context *, const tk_view *x, const tk_view *weight, double eps, const tk_view *out)
+    tk_status tk_private_rotary(
+        tk_context *, const tk_view *x, const tk_view *cos, const tk_view *sin, bint interleaved,
+        const tk_view *out)
+    tk_status tk_private_top_k(
+        tk_context *, const tk_view *x, bint largest, const tk_view *values,
+        const tk_view *indices)
 
     void tk_private_copy(tk_context *, int64_t size, const tk_view *x, const tk_view *out)
     void tk_private_convert(tk_context *, const tk_view *x, const tk_view *out)
@@ -43,12 +51,13 @@ def has_slope_from_y(activation_pair function):
     return tk_private_activation_has_slope_from_y(activation_of(function))
 
 
-def activation(activation_pair function, double alpha, cnp.ndarray x, double beta,
-               cnp.ndarray out, /):
-    cdef tk_view[2] views
-    source, result = view_of(views, x), view_of(views + 1, out)
+cpdef activation(activation_pair function, double alpha, cnp.ndarray x, cnp.ndarray gate,
+                 double beta, cnp.ndarray out):
+    cdef tk_view[3] views
+    source, factor, result = view_of(views, x), view_of(views + 1, gate), view_of(views + 2, out)
     with nogil:
-        status = tk_private_activation(NULL, activation_of(function), alpha, source, beta, result)
+        status = tk_private_activation(
+            NULL, activation_of(function), alpha, source, factor, beta, result)
     succeeded(status)
 
 
@@ -62,8 +71,8 @@ def activation_backward(activation_pair function, double alpha, cnp.ndarray x_or
     succeeded(status)
 
 
-def elementwise(int op, double alpha0, cnp.ndarray x0, double alpha1, cnp.ndarray x1, double beta,
-                cnp.ndarray out, /):
+cpdef elementwise(int op, double alpha0, cnp.ndarray x0, double alpha1, cnp.ndarray x1,
+                  double beta, cnp.ndarray out):
     cdef tk_view[3] views
     first, second, result = view_of(views, x0), view_of(views + 1, x1), view_of(views + 2, out)
     with nogil:
@@ -80,12 +89,38 @@ def softmax(cnp.ndarray x, cnp.ndarray out, /):
     succeeded(status)
 
 
-def layer_norm(cnp.ndarray x, cnp.ndarray weight, cnp.ndarray bias, double eps, cnp.ndarray out, /):
+cpdef layer_norm(cnp.ndarray x, cnp.ndarray weight, cnp.ndarray bias, double eps, cnp.ndarray out):
     cdef tk_view[4] views
     source, result = view_of(views, x), view_of(views + 1, out)
     scales, offsets = view_of(views + 2, weight), view_of(views + 3, bias)
     with nogil:
         status = tk_private_layer_norm(NULL, source, scales, offsets, eps, result)
+    succeeded(status)
+
+
+cpdef rms_norm(cnp.ndarray x, cnp.ndarray weight, double eps, cnp.ndarray out):
+    cdef tk_view[3] views
+    source, scales, result = view_of(views, x), view_of(views + 1, weight), view_of(views + 2, out)
+    with nogil:
+        status = tk_private_rms_norm(NULL, source, scales, eps, result)
+    succeeded(status)
+
+
+cpdef rotary(cnp.ndarray x, cnp.ndarray cos, cnp.ndarray sin, bint interleaved, cnp.ndarray out):
+    cdef tk_view[4] views
+    source, result = view_of(views, x), view_of(views + 1, out)
+    cosines, sines = view_of(views + 2, cos), view_of(views + 3, sin)
+    with nogil:
+        status = tk_private_rotary(NULL, source, cosines, sines, interleaved, result)
+    succeeded(status)
+
+
+def top_k(cnp.ndarray x, bint largest, cnp.ndarray values, cnp.ndarray indices, /):
+    cdef tk_view[3] views
+    source = view_of(views, x)
+    best, places = view_of(views + 1, values), view_of(views + 2, indices)
+    with nogil:
+        status = tk_private_top_k(NULL, source, largest, best, places)
     succeeded(status)
 
 
@@ -121,3 +156,6 @@ def pack(tuple parts, int axis, cnp.ndarray whole, bint unpack, /):
             status = tk_private_pack(NULL, count, pointers, runs, run_bytes, data, unpack)
         free(pointers)
     succeeded(status)
+
+
+include "quick_ops.pxi"

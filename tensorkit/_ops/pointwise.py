@@ -18,12 +18,13 @@ def activation(
     x: ArrayLike,
     kind: Activation,
     *,
+    gate: ArrayLike | None = None,
     alpha: float = 1.0,
     beta: float = 0.0,
     out: Array | None = None,
     dtype: DTypeLike | None = None,
 ) -> Array:
-    """Compute `alpha * f(x) + beta * out`, at any rank.
+    """Compute `alpha * f(x) * gate + beta * out`, at any rank.
 
     Parameters
     ----------
@@ -33,10 +34,12 @@ def activation(
         `None` or `"identity"`, `"relu"`, `"relu6"`, `"leaky_relu"`, `"elu"`, `"sigmoid"`, `"tanh"`,
         `"softsign"`, `"softplus"`, `"silu"`, `"gelu"` or `"gelu_tanh"`. A pair sets the parameter
         of `leaky_relu` (0.01 by default) or `elu` (1).
+    gate
+        A factor in the shape of `x`. With `"silu"` this is SwiGLU, and with `"gelu"` GeGLU.
     alpha, beta
         Scale the result, and what `out` holds. With `beta=0`, `out` is not read.
     out, dtype
-        The array to write to, which may be `x`, and the result's type.
+        The array to write to, which may be `x` or `gate`, and the result's type.
 
     Examples
     --------
@@ -44,15 +47,19 @@ def activation(
     array([-0.5,  3. ])
     """
     function = activation_function("kind", kind)
-    source: Any = x
-    result_type = _tensorkit.plain_type(x, x, out)
-    if result_type is None or dtype is not None:
+    result = _tensorkit.quick_activation(function, x, gate, alpha, beta, out, dtype)
+    if result is not None:
+        return result
+    factor = None
+    if gate is None:
         (source,), result_type = float_operands(out, dtype, x=x)
-    if type(alpha) is not float or type(beta) is not float:
-        alpha, beta = number("alpha", alpha), number("beta", beta)
-    result = destination(out, source.shape, result_type, (source,), beta, True)
-    _tensorkit.activation(function, alpha, source, beta, result)
-    return result if out is None else delivered(result, out)
+    else:
+        (source, factor), result_type = float_operands(out, dtype, x=x, gate=gate)
+        require_shape("gate", factor, source.shape, "that of x")
+    alpha, beta = number("alpha", alpha), number("beta", beta)
+    result = destination(out, source.shape, result_type, (source, factor), beta, True)
+    _tensorkit.activation(function, alpha, source, factor, beta, result)
+    return delivered(result, out)
 
 
 def activation_backward(
@@ -140,6 +147,9 @@ def elementwise(
     array([0., 3.])
     """
     operation = choice("op", op, _OPERATIONS)
+    result = _tensorkit.quick_elementwise(operation, x0, x1, alpha0, alpha1, beta, out, dtype)
+    if result is not None:
+        return result
     first: Any = x0
     second: Any = x1
     result_type = _tensorkit.plain_type(x0, x1, out)

@@ -147,6 +147,8 @@ INLINE void apply(activation_call call, unary *value, unary *slope, unary *slope
         map(o, (formula){.f = value}, call.parameter);
     else if (call.part == TKI_VALUE)
         map(o, (formula){.f = value, .scaled = true}, call.parameter);
+    else if (call.part == TKI_GATED_VALUE)
+        map(o, (formula){.f = value, .scaled = true, .reads_second = true}, call.parameter);
     else if (call.part == TKI_SLOPE_FROM_X || slope_from_y == slope)
         map(o, (formula){.f = slope, .scaled = true, .reads_second = true}, call.parameter);
     else if (slope_from_y)

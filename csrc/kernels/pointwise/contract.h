@@ -3,7 +3,7 @@
 
 #include "../matrix.h"
 
-typedef enum { TKI_VALUE, TKI_SLOPE_FROM_X, TKI_SLOPE_FROM_Y } tki_activation_part;
+typedef enum { TKI_VALUE, TKI_SLOPE_FROM_X, TKI_SLOPE_FROM_Y, TKI_GATED_VALUE } tki_activation_part;
 
 /* Operands of the pointwise kernels. `out` may be exactly an input, and is not read if beta is 0.
  */
@@ -21,7 +21,8 @@ typedef struct {
 } tki_activation_info;
 
 typedef struct {
-    /* out = first_scale * f(first) + beta * out, or the same with f'(first) * second. */
+    /* out = first_scale * f(first) + beta * out, or the same with f'(first) * second or, gated,
+     * with f(first) * second. */
     void (*activate)(const tki_pointwise *operands, tk_activation activation,
                      tki_activation_part part);
     const tki_activation_info *activations; /* by tk_activation_kind */

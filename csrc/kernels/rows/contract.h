@@ -19,9 +19,42 @@ typedef struct {
     const tki_row_summary *summary;
 } tki_row_operands;
 
+/* Pair i of a row is column i of x[0] and x[1] or, if interleaved, columns 2 i and 2 i + 1 of x[0].
+ * `out` may be exactly x. */
+typedef struct {
+    int64_t rows, pairs;
+    bool interleaved;
+    tki_rows out[2], x[2], cos, sin;
+} tki_rotation;
+
+/* The room that a selection needs past its candidates. */
+enum { TKI_SELECTION_SLACK = 64 + 16 };
+
+/* A search for the best k of a row. Keys are integers of the size of `real`. Each buffer holds
+ * `capacity`, which is at least TKI_SELECTION_SLACK more than either 2 k or the row's length. The
+ * spare ones keep nothing between calls. */
+typedef struct {
+    int64_t k, capacity;
+    bool largest;
+    void *keys, *spare_keys;
+    int64_t *indices, *spare_indices;
+
+    int64_t count;    /* of candidates; 0 at the start */
+    double threshold; /* that a new candidate must beat; NaN at the start */
+    bool admits_ties; /* with the threshold */
+    bool is_crowded;  /* the threshold lets too many through; true at the start */
+} tki_selection;
+
 typedef struct {
     tki_row_summary (*summarize_softmax)(int64_t count, const void *x);
     void (*softmax)(const tki_row_operands *operands);
     tki_row_summary (*summarize_layer_norm)(int64_t count, const void *x);
     void (*layer_norm)(const tki_row_operands *operands);
+    tki_row_summary (*summarize_rms_norm)(int64_t count, const void *x);
+    void (*rms_norm)(const tki_row_operands *operands);
+    void (*rotate)(const tki_rotation *operands);
+    /* Looks at the next values of the row. k is at least 1. */
+    void (*offer)(tki_selection *selection, int64_t count, const void *x, int64_t first_index);
+    /* Ends the search. The result, best first, lies in one of the selection's buffers. */
+    int64_t *(*best_indices)(tki_selection *selection);
 } tki_row_kernels;

@@ -3,12 +3,8 @@
 
 #include "../math/vector_math.h"
 #include "contract.h"
-
-/* Lanes past `count` hold `filler`. */
-INLINE vec load_filled(const real *p, int64_t count, vec filler) {
-    if (count >= LANES) return vec_load(p);
-    return vec_select(first_lanes((int)count), vec_load_first(p, (int)count), filler);
-}
+#include "rotary.h"
+#include "selection.h"
 
 /* A NaN may be skipped: the sum of exponentials finds it. */
 INLINE real row_maximum(int64_t count, const real *x) {
@@ -42,10 +38,13 @@ INLINE real sum_run_of_exponentials(int64_t count, const real *x, real shift, re
             if (out) vec_store(out + at + i * LANES, e[i]);
         }
     }
-    for (; at < count; at += LANES) {
+    /* Each term joins the sum that it would in a longer row, so trailing -inf changes no bit. */
+    UNROLL for (int i = 0; i < CHAINS; i++) {
+        if (at >= count) continue;
         vec e = vec_exp(load_filled(x + at, count - at, vec_splat(-REAL_INFINITY)) - shift);
-        sums[0] += e;
+        sums[i] += e;
         if (out) vec_store_some(out + at, e, count - at);
+        at += LANES;
     }
     return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
@@ -195,9 +194,40 @@ static void layer_norm(const tki_row_operands *o) {
     }
 }
 
+INLINE tki_row_summary scaled_squares(int64_t count, const real *x, real scale) {
+    double means[2];
+    row_moments(count, x, scale, 0, means);
+    return (tki_row_summary){0, __builtin_sqrt(means[1]) / scale};
+}
+
+static inline tki_row_summary summarize_rms_norm(int64_t count, const void *x) {
+    const real large = BY_PRECISION(0x1p80f, 0x1p600), small = BY_PRECISION(0x1p-50f, 0x1p-450);
+    tki_row_summary summary = scaled_squares(count, x, 1);
+    if (summary.spread >= small && summary.spread < REAL_INFINITY) return summary;
+    return scaled_squares(count, x, summary.spread < small ? large : 1 / large);
+}
+
+static void rms_norm(const tki_row_operands *o) {
+    const int64_t count = o->columns;
+    for (int64_t row = 0; row < o->rows; row++) {
+        const real *x = row_of(o->x, row), *weight = o->weight;
+        real *out = row_of(o->out, row);
+        const tki_row_summary s = o->summary ? *o->summary : summarize_rms_norm(count, x);
+        const normalizer n = {0, 0, (real)inverse_deviation(s.spread, o->eps)};
+        int64_t at = 0;
+        for (; at + LANES <= count; at += LANES) normalize(n, x, weight, NULL, out, at, LANES);
+        if (at < count) normalize(n, x, weight, NULL, out, at, count - at);
+    }
+}
+
 const tki_row_kernels TARGET_NAME(rows) = {
     .summarize_softmax = summarize_softmax,
     .softmax = softmax,
     .summarize_layer_norm = summarize_layer_norm,
     .layer_norm = layer_norm,
+    .summarize_rms_norm = summarize_rms_norm,
+    .rms_norm = rms_norm,
+    .rotate = rotate,
+    .offer = offer,
+    .best_indices = best_indices,
 };
