@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._native import _tensorkit
-from ..errors import DTypeError, ShapeError
+from ..errors import ArgumentError, DTypeError, ShapeError
+from .foreign import described, tensor_as_array
 from .types import Array, DType, DTypeLike
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -45,11 +46,16 @@ def refuse_masked(name: str, value: object) -> None:
 def as_array(name: str, value: Any) -> Array:
     if type(value) is np.ndarray:
         return value
+    torch = sys.modules.get("torch")  # if it was never imported, there is no tensor
+    if torch and isinstance(value, getattr(torch, "Tensor", ())):
+        return tensor_as_array(torch, name, value)
     refuse_masked(name, value)
     try:
         array = np.asanyarray(value)
     except ValueError as error:
         raise ShapeError(f"{name} must be a rectangular array: {error}") from None
+    except (TypeError, RuntimeError) as error:  # from the __array__ of the value, or of an item
+        raise DTypeError(f"{name} cannot be made a NumPy array: {error}") from error
     refuse_masked(name, array)  # __array__ may give one, as a netCDF variable's does
     return np.asarray(array)
 
@@ -74,17 +80,27 @@ def converted(array: Array, dtype: DType) -> Array:
     return result
 
 
+def _python_floats(name: str, value: Any, array: Array) -> Array:
+    """NumPy keeps integers past 64 bits as objects."""
+    is_huge = array.dtype.hasobject and all(type(item) in (int, float) for item in array.flat)
+    if not (array.dtype.kind in "biu" or is_float(array.dtype) or is_huge):
+        raise DTypeError(f"{name} must hold real numbers, got {described(name, value, array)}")
+    try:
+        return array.astype(FLOAT64, copy=False)
+    except OverflowError:
+        raise ArgumentError(f"{name} holds an integer that is too large for float64") from None
+
+
 def float_array(name: str, value: Any, python_type: DType = FLOAT64) -> Array:
     if _tensorkit.plain_type(value, value) is not None:
         return value  # type: ignore[no-any-return]
+    if type(value) is float:
+        return converted(np.array(value), python_type)
     array = as_array(name, value)
     if is_python_value(value):
-        if array.dtype.kind in "biu" or is_float(array.dtype):
-            return converted(array.astype(FLOAT64, copy=False), python_type)
-        raise DTypeError(f"{name} must hold real numbers, got values of type {array.dtype}")
+        return converted(_python_floats(name, value, array), python_type)
     if not is_float(array.dtype):
-        found = "None" if value is None else f"{array.dtype}: convert it with .astype(np.float32)"
-        raise DTypeError(f"{name} must be {FLOAT_NAMES}, got {found}")
+        raise DTypeError(f"{name} must be {FLOAT_NAMES}, got {described(name, value, array)}")
     return cleaned(array)
 
 
@@ -125,11 +141,16 @@ def float_result_type(out: object, dtype: DTypeLike | None, default: DType) -> D
 def float_operands(
     out: object, dtype: DTypeLike | None, /, **operands: Any
 ) -> tuple[list[Array], DType]:
-    """The operands as clean float arrays, in the order given, and the result's type."""
+    """The operands as clean float arrays, in the order given, and the result's type.
+
+    Python numbers take the type of the arithmetic, so that they are never rounded to a half type.
+    """
     typed = {n: float_array(n, v) for n, v in operands.items() if not is_python_value(v)}
     common = promoted([array.dtype for array in typed.values()])
-    arrays = [typed[n] if n in typed else float_array(n, v, common) for n, v in operands.items()]
-    return arrays, float_result_type(out, dtype, common)
+    result_type = float_result_type(out, dtype, common)
+    wide = FLOAT64 if FLOAT64 in (common, result_type) else FLOAT32
+    arrays = [typed[n] if n in typed else float_array(n, v, wide) for n, v in operands.items()]
+    return arrays, result_type
 
 
 def require_rank(name: str, array: Array, *axes: str) -> None:

@@ -41,7 +41,8 @@ def checked_out(out: Any, shape: Shape, name: str = "out") -> Array:
         return out  # type: ignore[no-any-return]
     refuse_masked(name, out)
     if not isinstance(out, np.ndarray):
-        raise ArgumentError(f"{name} must be a NumPy array, got {type(out).__name__}")
+        remedy = ": use .numpy()" if hasattr(out, "numpy") else ""
+        raise ArgumentError(f"{name} must be a NumPy array, got {type(out).__name__}{remedy}")
     if out.shape != shape:
         raise ShapeError(f"{name} must have the result's shape {shape}, got shape {out.shape}")
     array = np.asarray(out)
@@ -73,6 +74,8 @@ def destination(
         if beta != 0:
             raise ArgumentError(f"beta scales what out holds, so beta={beta} needs out")
         return new_array(shape, dtype)
+    if _tensorkit.is_ready_output(out, shape, inputs, in_place):
+        return out
     array = checked_out(out, shape)
     if not _tensorkit.is_clean(array):
         return cleaned(array)

@@ -112,22 +112,21 @@ cdef bint same_elements(cnp.ndarray a, cnp.ndarray b) noexcept:
     return cnp.PyArray_TYPE(a) == cnp.PyArray_TYPE(b)
 
 
+cdef inline bint is_near(cnp.ndarray out, cnp.ndarray array, bint in_place) noexcept:
+    cdef size_t low, high, other_low, other_high
+    if array is None:
+        return False
+    low, high = byte_bounds(out)
+    other_low, other_high = byte_bounds(array)
+    return low < other_high and other_low < high and not (in_place and same_elements(out, array))
+
+
 def within_span(cnp.ndarray out not None, tuple inputs, bint in_place, /):
     """The inputs whose span meets out's, but for those that are exactly out if `in_place`."""
-    cdef size_t low, high, other_low, other_high
-    cdef cnp.ndarray array
-    found = []
-    low, high = byte_bounds(out)
-    for array in inputs:
-        if array is not None:
-            other_low, other_high = byte_bounds(array)
-            if low < other_high and other_low < high:
-                if not (in_place and same_elements(out, array)):
-                    found.append(array)
-    return found
+    return [array for array in inputs if is_near(out, array, in_place)]
 
 
-def is_plain_output(out, tuple shape, /):
+cpdef bint is_plain_output(out, tuple shape) except -1:
     """Whether it is a writable ndarray of this shape, whose axes nest and so cannot overlap."""
     if not cnp.PyArray_CheckExact(out):
         return False
@@ -145,5 +144,15 @@ def is_plain_output(out, tuple shape, /):
             if other != axis and llabs(cnp.PyArray_STRIDE(array, other)) <= stride:
                 inner += llabs(reach(array, other))
         if cnp.PyArray_DIM(array, axis) > 1 and stride < inner:
+            return False
+    return True
+
+
+def is_ready_output(out, tuple shape, tuple inputs, bint in_place, /):
+    """Whether it is a plain, clean output with no input within its span."""
+    if not (is_plain_output(out, shape) and is_clean(<cnp.ndarray>out)):
+        return False
+    for array in inputs:
+        if is_near(<cnp.ndarray>out, array, in_place):
             return False
     return True

@@ -122,11 +122,14 @@ def test_masked_arrays_are_refused(call, wrap):
 
 
 @each_call(lambda call: call.is_arithmetic)
-@pytest.mark.parametrize("dtype", ["i4", "u1", "?", "c8", "O", "V2"])
-def test_arithmetic_refuses_other_types(call, dtype):
+@pytest.mark.parametrize(
+    ("dtype", "remedy"),
+    [("i4", "astype"), ("u1", "astype"), ("?", "astype"), ("O", "astype"), ("c8", ""), ("V2", "")],
+)
+def test_arithmetic_refuses_other_types(call, dtype, remedy):
     function, operands = call.at_size(3), call.operands(3)
     for name, values in operands.items():
-        with refused(tk.DTypeError, f"^{name} .*astype"):
+        with refused(tk.DTypeError, f"^{name} must be .*{remedy}"):
             function(**{**operands, name: np.zeros(values.shape, dtype)})
 
 
