@@ -122,6 +122,11 @@ TK_API const char *tk_isa(void);
 /* Describes a status, unknown values too. */
 TK_API const char *tk_status_string(tk_status status);
 
+/* The calling thread's last failure, such as "tk_gemm: a has a stride of 3, less than its 4
+ * columns", or "" if it has had none. A success leaves it as it is. The text lasts until the
+ * thread's next failure, or its end. The inline functions of this header do not set it. */
+TK_API const char *tk_last_error(void);
+
 /* ---- Matrix products ---- */
 
 /* c = activation(alpha * op(a) @ op(b) + beta * c + bias)
@@ -132,6 +137,18 @@ TK_API tk_status tk_gemm(tk_context *ctx, tk_trans trans_a, tk_trans trans_b, in
                          int64_t k, double alpha, const void *a, tk_dtype type_a, int64_t lda,
                          const void *b, tk_dtype type_b, int64_t ldb, double beta, void *c,
                          tk_dtype type_c, int64_t ldc, const void *bias, tk_activation activation);
+
+/* tk_gemm for each of `batch` products. `batch_stride_*` count the elements from one matrix to the
+ * next. An input's is 0 or more, and 0 uses one matrix throughout. The matrices of c are stacked,
+ * or side by side in wider rows, as attention heads are; any other stride is TK_ERR_SHAPE. `bias`
+ * is n values for all the products, or NULL. */
+TK_API tk_status tk_gemm_batched(tk_context *ctx, tk_trans trans_a, tk_trans trans_b, int64_t batch,
+                                 int64_t m, int64_t n, int64_t k, double alpha, const void *a,
+                                 tk_dtype type_a, int64_t lda, int64_t batch_stride_a,
+                                 const void *b, tk_dtype type_b, int64_t ldb,
+                                 int64_t batch_stride_b, double beta, void *c, tk_dtype type_c,
+                                 int64_t ldc, int64_t batch_stride_c, const void *bias,
+                                 tk_dtype type_bias, tk_activation activation);
 
 /* An immutable k x n matrix in the kernel's layout, for weights that are used many times. */
 typedef struct tk_prepacked tk_prepacked;

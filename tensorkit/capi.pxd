@@ -71,11 +71,18 @@ cdef extern from "tensorkit.h" nogil:
     const char *tk_version()
     const char *tk_isa()
     const char *tk_status_string(tk_status status)
+    const char *tk_last_error()
     tk_status tk_gemm(
         tk_context *ctx, tk_trans trans_a, tk_trans trans_b, int64_t m, int64_t n, int64_t k,
         double alpha, const void *a, tk_dtype type_a, int64_t lda, const void *b, tk_dtype type_b,
         int64_t ldb, double beta, void *c, tk_dtype type_c, int64_t ldc, const void *bias,
         tk_activation activation)
+    tk_status tk_gemm_batched(
+        tk_context *ctx, tk_trans trans_a, tk_trans trans_b, int64_t batch, int64_t m, int64_t n,
+        int64_t k, double alpha, const void *a, tk_dtype type_a, int64_t lda,
+        int64_t batch_stride_a, const void *b, tk_dtype type_b, int64_t ldb, int64_t batch_stride_b,
+        double beta, void *c, tk_dtype type_c, int64_t ldc, int64_t batch_stride_c,
+        const void *bias, tk_dtype type_bias, tk_activation activation)
 
     ctypedef struct tk_prepacked
 

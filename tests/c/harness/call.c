@@ -8,6 +8,7 @@ enum { FILLER = 0xff, MARGIN = 256 };
 
 const operation *const OPERATIONS[NUM_OPERATIONS] = {
     &GEMM,
+    &GEMM_BATCHED,
     &GEMM_PREPACKED,
     &ACTIVATION,
     &DEACTIVATION,

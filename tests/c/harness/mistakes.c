@@ -10,15 +10,27 @@ static void check_status(const call *c, tk_status found, const char *mistake, co
     check_call(c, found != TK_OK && (wanted == TK_OK || found == wanted), text);
 }
 
+/* The call said why it failed, and more than its status does. */
+static void check_message(const call *c, tk_status status, const char *mistake, const char *name) {
+    const char *message = tk_last_error();
+    char text[400];
+    snprintf(text, sizeof text, "%s (%s) left the message '%s'", mistake, name, message);
+    check_call(c,
+               !strstr(message, "tk_set_num_threads") && !strstr(message, tk_status_string(status)),
+               text);
+}
+
 /* Makes the call with `size` bytes at `target` replaced. */
 static void try_with(call *c, workspace *w, void *target, const void *replacement, size_t size,
                      const char *mistake, const char *name, tk_status wanted) {
     char original[8];
     memcpy(original, target, size);
     memcpy(target, replacement, size);
+    tk_set_num_threads(0); /* a failure that this one must replace */
     tk_status found = c->operation->run(c, NULL);
     memcpy(target, original, size);
     check_status(c, found, mistake, name, wanted);
+    check_message(c, found, mistake, name);
     if (!check_untouched(c, w, mistake)) place_arrays(c, w, ~0u);
 }
 

@@ -31,7 +31,37 @@ static bool mark(char *uses, const block *b) {
     return shared;
 }
 
+/* The same for batches, whose input matrices may lie on each other. */
+static void check_batches(source *s) {
+    const int64_t batch = 2 + draw(s, 3), m = 1 + draw(s, 3), n = 1 + draw(s, 3);
+    block a = draw_block(s, m, n, NULL), c = draw_block(s, m, n, &a);
+    const bool stacked = m == 1 || one_in(s, 2);
+    const int64_t step_a = draw(s, 40),
+                  step_c = (stacked ? (m - 1) * c.stride : 0) + n + draw(s, 9);
+    if (!stacked) c.stride += (batch - 1) * step_c;
+    char read[BUFFER_BYTES] = {0}, written[BUFFER_BYTES] = {0};
+    for (int64_t item = 0; item < batch; item++) {
+        mark(read + item * step_a * size_of(a.type), &a);
+        mark(written + item * step_c * size_of(c.type), &c);
+    }
+    tk_status wanted = TK_OK;
+    for (int i = 0; i < BUFFER_BYTES; i++)
+        if (read[i] && written[i]) wanted = TK_ERR_OVERLAP;
+
+    static const float b[9];
+    char *buffer = must_have(calloc(1, BUFFER_BYTES));
+    const tk_status status = tk_gemm_batched(
+        NULL, TK_NO_TRANS, TK_NO_TRANS, batch, m, n, n, 1, buffer + a.start, (tk_dtype)a.type,
+        a.stride, step_a, b, TK_F32, n, 0, 0, buffer + c.start, (tk_dtype)c.type, c.stride, step_c,
+        NULL, TK_F32, tk_activation_default(TK_IDENTITY));
+    check(status == wanted, "%d x %d x %d at %d and %d gave %d, not %d", (int)batch, (int)m, (int)n,
+          (int)a.start, (int)c.start, status, wanted);
+    if (status != TK_OK) CHECK(strcmp(tk_last_error(), "tk_gemm_batched: c overlaps a") == 0);
+    free(buffer);
+}
+
 void check_drawn_overlap(source *s) {
+    check_batches(s);
     const bool transposes = one_in(s, 2);
     const int64_t m = 1 + draw(s, 10), n = 1 + draw(s, 6);
     const block x = draw_block(s, m, n, NULL);

@@ -3,5 +3,6 @@
 #define TESTS_FIXED_CASES_H
 
 void check_fixed_cases(void);
+void check_messages(void);
 
 #endif

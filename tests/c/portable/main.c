@@ -61,6 +61,7 @@ int main(int argc, char **argv) {
         check_drawn_enumerator(&s);
     }
     check_fixed_cases();
+    check_messages();
 
     for (int i = 0; i < COUNT_OF(THREADS); i++) tk_context_destroy(contexts[i]);
     free_workspace(&space);
