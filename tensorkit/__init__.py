@@ -9,7 +9,9 @@ from ._ops.layout import broadcast_shapes, broadcast_to, pack, transpose, unpack
 from ._ops.pack_enumerator import PackEnumerator
 from ._ops.pointwise import activation, activation_backward, elementwise
 from ._ops.prepack import PrepackedMatrix, prepack
-from ._ops.rows import layer_norm, softmax
+from ._ops.rotary import rotary
+from ._ops.rows import layer_norm, rms_norm, softmax
+from ._ops.top_k import top_k
 from ._runtime import get_include, get_library_dir, get_num_threads, runtime_info, set_num_threads
 from ._spline.basis import (
     spline_basis,
@@ -50,6 +52,8 @@ __all__ = [
     "layer_norm",
     "pack",
     "prepack",
+    "rms_norm",
+    "rotary",
     "runtime_info",
     "set_num_threads",
     "softmax",
@@ -59,6 +63,7 @@ __all__ = [
     "spline_conv_backward",
     "spline_weighting",
     "spline_weighting_backward",
+    "top_k",
     "transpose",
     "unpack",
 ]
