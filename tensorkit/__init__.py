@@ -2,6 +2,7 @@
 
 import contextlib as _contextlib
 
+from . import _signatures
 from ._native import _tensorkit
 from ._ops.dims import Dims
 from ._ops.gemm import gemm
@@ -67,3 +68,5 @@ __all__ = [
     "transpose",
     "unpack",
 ]
+
+_signatures.hide_annotations(globals()[name] for name in __all__)
