@@ -1,0 +1,298 @@
+"""Draws a call of each public function, with its equivalents in NumPy and torch."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from harness import Array, Call, Case
+from torch.nn import functional
+
+import tensorkit as tk
+
+Shape = tuple[int, ...]
+
+MOST_ELEMENTS = 2_000_000
+TOLERANCES = {np.float16: 3e-2, np.float32: 1e-3, np.float64: 1e-9}
+TORCH_KINDS: dict[str, Any] = {
+    "relu": torch.relu,
+    "leaky_relu": functional.leaky_relu,
+    "elu": functional.elu,
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "softplus": partial(functional.softplus, threshold=40),
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+}
+NUMPY_KINDS: dict[str, Any] = {"relu": lambda x: np.maximum(x, 0), "tanh": np.tanh}
+
+
+class Draw:
+    """One case's choices. It keeps a description of each, which becomes the case's name."""
+
+    def __init__(self, seed: int) -> None:
+        self.random = np.random.default_rng(seed)
+        self.dtype = self.choice(np.float32, np.float32, np.float32, np.float64, np.float16)
+        self.words = [np.dtype(self.dtype).name]
+
+    def choice(self, *options: Any) -> Any:
+        return options[self.random.integers(len(options))]
+
+    def size(self, most: float, least: float = 1) -> int:
+        return round(math.exp(self.random.uniform(math.log(least), math.log(max(most, least)))))
+
+    def shape(self, rank: int = 0, most: float = MOST_ELEMENTS) -> Shape:
+        """Sizes whose product is spread evenly in its logarithm. Some are powers of two."""
+        shares = self.random.dirichlet(np.ones(rank or self.choice(1, 2, 2, 2, 3, 4)))
+        sizes = self.size(most, min(100, most)) ** shares
+        return tuple(self.choice(round(n), round(n), 2 ** round(math.log2(n))) for n in sizes)
+
+    def note(self, name: str, value: Any) -> Any:
+        self.words.append(f"{name}={value}")
+        return value
+
+    def array(self, shape: Shape) -> Array:
+        layout = self.choice("packed", "packed", "packed", "permuted", "padded", "stepped")
+        order = self.random.permutation(len(shape)) if layout == "permuted" else range(len(shape))
+        *outer, last = (shape[axis] for axis in order)
+        room = {"padded": last + 3, "stepped": 2 * last}.get(layout, last)
+        whole = self.random.random((*outer, room), np.float32) * 6 - 3
+        step = 2 if layout == "stepped" else 1
+        array = whole.astype(self.dtype)[..., : step * last : step].transpose(np.argsort(order))
+        strides = "" if array.flags.c_contiguous else [s // array.itemsize for s in array.strides]
+        self.words.append("x".join(map(str, shape)) + str(strides).replace(" ", ""))
+        return array
+
+    def case(self, ours: Call, numpy: Call | None, in_torch: Call, exact: bool = False) -> Case:
+        peers = {"torch": in_torch} | ({"NumPy": numpy} if numpy else {})
+        return Case(" ".join(self.words), ours, peers, 0 if exact else TOLERANCES[self.dtype])
+
+    def alike(
+        self, ours: Any, numpy: Any, in_torch: Any, *arrays: Array, exact: bool = False
+    ) -> Case:
+        """Three functions of the same arrays. NumPy may have none."""
+        tensors = map(torch.from_numpy, arrays)
+        theirs = numpy and partial(numpy, *arrays)
+        return self.case(partial(ours, *arrays), theirs, partial(in_torch, *tensors), exact)
+
+
+def _product_operands(draw: Draw) -> tuple[Array, Array]:
+    draw.dtype = draw.choice(np.float32, np.float32, np.float64)
+    draw.words = [np.dtype(draw.dtype).name]
+    while True:
+        batch, m, k, n = draw.shape(4, 3e8) if draw.choice(0, 0, 1) else (1, *draw.shape(3, 3e8))
+        if batch * max(m * k, k * n, m * n) <= MOST_ELEMENTS:
+            outer = (batch,) if batch > 1 else ()
+            return draw.array((*outer, m, k)), draw.array((*draw.choice(outer, outer, ()), k, n))
+
+
+def gemm(draw: Draw) -> Case:
+    return draw.alike(tk.gemm, np.matmul, torch.matmul, *_product_operands(draw))
+
+
+def prepacked_gemm(draw: Draw) -> Case:
+    a, b = _product_operands(draw)
+    weights = b[0] if b.ndim == 3 else b
+    packed, clean = tk.prepack(weights), np.ascontiguousarray(weights)
+    tensor = torch.from_numpy(clean)
+    return draw.alike(lambda x: tk.gemm(x, packed), lambda x: x @ clean, lambda x: x @ tensor, a)
+
+
+def activation(draw: Draw) -> Case:
+    kind = draw.note("kind", draw.choice(*TORCH_KINDS, *NUMPY_KINDS))
+    ours = partial(tk.activation, kind=kind)
+    return draw.alike(ours, NUMPY_KINDS.get(kind), TORCH_KINDS[kind], draw.array(draw.shape()))
+
+
+def gated_activation(draw: Draw) -> Case:
+    kind, shape = draw.note("kind", draw.choice("silu", "gelu", "relu")), draw.shape()
+    return draw.alike(
+        lambda x, gate: tk.activation(x, kind, gate=gate),
+        None,
+        lambda x, gate: TORCH_KINDS[kind](x).mul_(gate),
+        draw.array(shape),
+        draw.array(shape),
+    )
+
+
+def activation_backward(draw: Draw) -> Case:
+    kind, shape = draw.note("kind", draw.choice("silu", "gelu", "relu")), draw.shape()
+    relu = partial(torch.ops.aten.threshold_backward, threshold=0)
+    return draw.alike(
+        lambda dy, x: tk.activation_backward(dy, kind, x=x),
+        None,
+        relu if kind == "relu" else getattr(torch.ops.aten, f"{kind}_backward"),
+        draw.array(shape),
+        draw.array(shape),
+    )
+
+
+def elementwise(draw: Draw) -> Case:
+    op, shape = draw.note("op", draw.choice("add", "mul", "max")), draw.shape()
+    name = {"mul": "multiply", "max": "maximum"}.get(op, op)
+    shapes = shape, draw.choice(shape, tuple(draw.choice(size, 1) for size in shape))
+    ours = partial(tk.elementwise, op=op)
+    return draw.alike(ours, getattr(np, name), getattr(torch, name), *map(draw.array, shapes))
+
+
+def numpy_softmax(x: Array, axis: int) -> Array:
+    result = x - x.max(axis, keepdims=True)
+    np.exp(result, out=result)
+    result /= result.sum(axis, keepdims=True)
+    return result  # type: ignore[no-any-return]
+
+
+def softmax(draw: Draw) -> Case:
+    x = draw.array(draw.shape())
+    axis = draw.note("axis", draw.choice(-1, *range(x.ndim)))
+    numpy = None if x.dtype == np.float16 else partial(numpy_softmax, axis=axis)
+    return draw.alike(partial(tk.softmax, axis=axis), numpy, partial(torch.softmax, dim=axis), x)
+
+
+def numpy_rms_norm(x: Array, weight: Array) -> Array:
+    squares = np.einsum("...i,...i", x, x)[..., None]
+    result = x * (1 / np.sqrt(squares / x.shape[-1] + 1e-5))
+    result *= weight
+    return result  # type: ignore[no-any-return]
+
+
+def numpy_layer_norm(x: Array, weight: Array, bias: Array) -> Array:
+    result = numpy_rms_norm(x - x.mean(-1, keepdims=True), weight)
+    result += bias
+    return result
+
+
+def layer_norm(draw: Draw) -> Case:
+    x = draw.array(draw.shape())
+    row = x.shape[-1:]
+    return draw.alike(
+        tk.layer_norm,
+        None if x.dtype == np.float16 else numpy_layer_norm,
+        lambda x, weight, bias: torch.layer_norm(x, row, weight, bias),
+        *(x, draw.array(row), draw.array(row)),
+    )
+
+
+def rms_norm(draw: Draw) -> Case:
+    x = draw.array(draw.shape())
+    row = x.shape[-1:]
+    return draw.alike(
+        tk.rms_norm,
+        None if x.dtype == np.float16 else numpy_rms_norm,
+        lambda x, weight: torch.rms_norm(x, row, weight, 1e-5),
+        *(x, draw.array(row)),
+    )
+
+
+def turned_halves(join: Any, x: Any, cos: Any, sin: Any) -> Any:
+    a, b = x[..., : cos.shape[-1]], x[..., cos.shape[-1] :]
+    return join((a * cos - b * sin, a * sin + b * cos), -1)
+
+
+def rotary(draw: Draw) -> Case:
+    *outer, pairs = draw.shape(most=MOST_ELEMENTS / 2)
+    angles = (*(draw.choice(size, 1) for size in outer), pairs)
+    return draw.alike(
+        tk.rotary,
+        partial(turned_halves, np.concatenate),
+        partial(turned_halves, torch.cat),
+        *map(draw.array, ((*outer, 2 * pairs), angles, angles)),
+    )
+
+
+def numpy_top_k(x: Array, k: int, axis: int = -1) -> tuple[Array, Array]:
+    length = x.shape[axis]
+    found = np.argpartition(x, length - k, axis).take(np.arange(length - k, length), axis)
+    values = np.take_along_axis(x, found, axis)
+    order = np.argsort(-values, axis)
+    return np.take_along_axis(values, order, axis), np.take_along_axis(found, order, axis)
+
+
+def top_k(draw: Draw) -> Case:
+    """Only the values are compared, since the peers break ties as they please."""
+    x = draw.array(draw.shape(most=MOST_ELEMENTS / 4))
+    axis = draw.note("axis", draw.choice(-1, *range(x.ndim)))
+    k = draw.note("k", draw.size(x.shape[axis]))
+    return draw.alike(
+        lambda x: tk.top_k(x, k, axis)[0],
+        lambda x: numpy_top_k(x, k, axis)[0],
+        lambda x: torch.topk(x, k, axis)[0],
+        x,
+        exact=True,
+    )
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def transpose(draw: Draw) -> Case:
+    x = draw.array(draw.shape(draw.choice(2, 2, 3, 4)))
+    axes = draw.note("axes", tuple(draw.random.permutation(x.ndim).tolist()))
+    return draw.alike(
+        lambda x: tk.transpose(x, axes),
+        lambda x: x.transpose(axes).copy(),
+        lambda x: _copy(x.permute(axes)),
+        x,
+        exact=True,
+    )
+
+
+def broadcast_to(draw: Draw) -> Case:
+    shape = draw.note("shape", draw.shape())
+    return draw.alike(
+        lambda x: tk.broadcast_to(x, shape),
+        lambda x: np.broadcast_to(x, shape).copy(),
+        lambda x: _copy(x.expand(shape)),
+        draw.array(tuple(draw.choice(size, 1) for size in shape)),
+        exact=True,
+    )
+
+
+def _parts_and_axis(draw: Draw) -> tuple[Array, int]:
+    count = draw.size(300, 2)
+    whole = draw.array((count, *draw.shape(most=MOST_ELEMENTS / count)))
+    return whole, draw.note("axis", draw.choice(*range(whole.ndim)))
+
+
+def pack(draw: Draw) -> Case:
+    whole, axis = _parts_and_axis(draw)
+    parts, tensors = list(whole), list(torch.from_numpy(whole))
+    calls = (
+        partial(f, p, axis)
+        for f, p in ((tk.pack, parts), (np.stack, parts), (torch.stack, tensors))
+    )
+    return draw.case(*calls, exact=True)  # type: ignore[misc,arg-type]
+
+
+def unpack(draw: Draw) -> Case:
+    whole, axis = _parts_and_axis(draw)
+    return draw.alike(
+        lambda x: tk.unpack(x, axis),
+        lambda x: [part.copy() for part in np.moveaxis(x, axis, 0)],
+        lambda x: [_copy(part) for part in x.unbind(axis)],
+        draw.choice(np.asarray, np.ascontiguousarray)(np.moveaxis(whole, 0, axis)),
+        exact=True,
+    )
+
+
+DRAWS: list[Callable[[Draw], Case]] = [
+    gemm,
+    prepacked_gemm,
+    activation,
+    gated_activation,
+    activation_backward,
+    elementwise,
+    softmax,
+    layer_norm,
+    rms_norm,
+    rotary,
+    top_k,
+    transpose,
+    broadcast_to,
+    pack,
+    unpack,
+]
