@@ -3,21 +3,35 @@
 
 #include "../matrix.h"
 
-/* What softmax or layer norm needs to know of a row, or of a piece of one. */
+/* What softmax or a norm needs to know of a row, or of a piece of one. */
 typedef struct {
-    double center; /* the maximum; the mean */
-    double spread; /* the sum of exp(x - center); the root mean square of x - center */
+    double center; /* the maximum; the mean of x * scale, or 0 for the RMS norm */
+    double spread; /* the sum of exp(x - center); the mean square of x * scale - center */
+    double scale;  /* for a norm, the power of two that keeps those squares in range */
 } tki_row_summary;
 
-/* Operands of the row kernels. `out` may be exactly x. */
+/* Vectors run along a row, or across the rows. Both give the same bits. Across, x and out are
+ * stored transposed: each of their contiguous "lines" is one column. */
+typedef enum { TKI_ALONG, TKI_ACROSS, TKI_DIRECTIONS } tki_direction;
+
+/* Operands of softmax and the norms. `out` may be exactly x. */
 typedef struct {
     int64_t rows, columns;
     tki_rows out, x;
-    const void *weight, *bias; /* for layer norm; or NULL */
+    const void *weight, *bias; /* for a norm; or NULL */
     double eps;
-    /* If x is a piece of one long row, the summary of that row; else NULL. */
-    const tki_row_summary *summary;
+    tki_row_summary *summaries; /* one for each row, if x is a piece of longer rows; else NULL */
+    void *scratch;              /* across: tki_across_lines padded lines, on a cache line */
 } tki_row_operands;
+
+static inline int64_t tki_across_lines(int64_t columns, int lanes) {
+    return 8 + 2 * tki_min(columns, 4 * lanes);
+}
+
+typedef struct {
+    void (*summarize)(const tki_row_operands *operands); /* fills the summaries */
+    void (*finish)(const tki_row_operands *operands);    /* fills out */
+} tki_row_function;
 
 /* Pair i of a row is column i of x[0] and x[1] or, if interleaved, columns 2 i and 2 i + 1 of x[0].
  * `out` may be exactly x. */
@@ -46,12 +60,7 @@ typedef struct {
 } tki_selection;
 
 typedef struct {
-    tki_row_summary (*summarize_softmax)(int64_t count, const void *x);
-    void (*softmax)(const tki_row_operands *operands);
-    tki_row_summary (*summarize_layer_norm)(int64_t count, const void *x);
-    void (*layer_norm)(const tki_row_operands *operands);
-    tki_row_summary (*summarize_rms_norm)(int64_t count, const void *x);
-    void (*rms_norm)(const tki_row_operands *operands);
+    tki_row_function softmax[TKI_DIRECTIONS], layer_norm[TKI_DIRECTIONS], rms_norm[TKI_DIRECTIONS];
     void (*rotate)(const tki_rotation *operands);
     /* Looks at the next values of the row. k is at least 1. */
     void (*offer)(tki_selection *selection, int64_t count, const void *x, int64_t first_index);
