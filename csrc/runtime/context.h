@@ -8,6 +8,7 @@
 struct tk_context {
     atomic_int num_threads; /* 0 until the default is known */
     _Atomic(tki_pool *) pool;
+    _Atomic int64_t last_wanted; /* when a call last could have used threads */
 };
 
 extern tk_context tki_default_context;

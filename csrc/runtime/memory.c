@@ -62,7 +62,7 @@ static slot small_slots[SMALL_SLOTS], large_slots[LARGE_SLOTS];
 /* Threads are told apart by their stacks. Two that share a slot lose only time. */
 static slot *own_slot(void) {
     const uint32_t stack = (uint32_t)((uintptr_t)__builtin_frame_address(0) >> 18);
-    return &small_slots[(stack * 0x9e3779b1u >> 16) % SMALL_SLOTS];
+    return &small_slots[(uint64_t)(stack * 0x9e3779b1u) * SMALL_SLOTS >> 32];
 }
 
 static slot *large_slot(bool occupied) {

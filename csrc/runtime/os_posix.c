@@ -12,6 +12,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "affinity.h"
+
 /* Tasks keep their buffers in scratch memory, and the default 8 MB counts against address caps. */
 enum { STACK_BYTES = 1 << 20 };
 
@@ -20,12 +22,16 @@ struct tki_thread {
     pthread_mutex_t mutex;
     pthread_cond_t woken;
     atomic_bool asleep;
+    tki_detour detour; /* under the mutex */
     void (*body)(void *);
     void *argument;
 };
 
 static void *run_body(void *argument) {
     tki_thread *thread = argument;
+    pthread_mutex_lock(&thread->mutex);
+    tki_end_detour(&thread->detour);
+    pthread_mutex_unlock(&thread->mutex);
     thread->body(thread->argument);
     return NULL;
 }
@@ -51,6 +57,17 @@ static bool create_without_signals(tki_thread *thread) {
     return created;
 }
 
+static bool create_on_another_cpu(tki_thread *thread) {
+    pthread_mutex_lock(&thread->mutex);
+    const bool created = create_without_signals(thread);
+    if (created) {
+        tki_unbind(thread->handle);
+        tki_start_detour(&thread->detour, thread->handle);
+    }
+    pthread_mutex_unlock(&thread->mutex);
+    return created;
+}
+
 tki_thread *tki_thread_start(void (*body)(void *), void *argument) {
     tki_thread *thread = calloc(1, sizeof *thread);
     if (!thread) return NULL;
@@ -58,7 +75,7 @@ tki_thread *tki_thread_start(void (*body)(void *), void *argument) {
     thread->argument = argument;
     if (pthread_mutex_init(&thread->mutex, NULL) == 0) {
         if (pthread_cond_init(&thread->woken, NULL) == 0) {
-            if (create_without_signals(thread)) return thread;
+            if (create_on_another_cpu(thread)) return thread;
             pthread_cond_destroy(&thread->woken);
         }
         pthread_mutex_destroy(&thread->mutex);
@@ -78,8 +95,11 @@ void tki_thread_join(tki_thread *thread) {
  * `asleep`. All four are sequentially consistent, so one of the two sees the other. */
 void tki_thread_sleep(tki_thread *thread, atomic_uint *word, unsigned value) {
     pthread_mutex_lock(&thread->mutex);
-    atomic_store(&thread->asleep, true);
-    while (atomic_load(word) == value) pthread_cond_wait(&thread->woken, &thread->mutex);
+    for (atomic_store(&thread->asleep, true); atomic_load(word) == value;
+         atomic_store(&thread->asleep, true)) {
+        pthread_cond_wait(&thread->woken, &thread->mutex);
+        tki_end_detour(&thread->detour);
+    }
     atomic_store(&thread->asleep, false);
     pthread_mutex_unlock(&thread->mutex);
 }
@@ -87,6 +107,8 @@ void tki_thread_sleep(tki_thread *thread, atomic_uint *word, unsigned value) {
 void tki_thread_wake(tki_thread *thread) {
     if (!atomic_load(&thread->asleep)) return;
     pthread_mutex_lock(&thread->mutex);
+    /* Cleared here, so that calls made while it wakes do not wake it again. */
+    if (atomic_exchange(&thread->asleep, false)) tki_start_detour(&thread->detour, thread->handle);
     pthread_mutex_unlock(&thread->mutex);
     pthread_cond_signal(&thread->woken);
 }
@@ -120,10 +142,9 @@ __attribute__((constructor)) static void watch_forks_from_load(void) { tki_watch
 unsigned tki_fork_count(void) { return atomic_load(&fork_count); }
 
 int tki_allowed_cpus(void) {
-    long cpus = sysconf(_SC_NPROCESSORS_ONLN);
+    long cpus = tki_count_worker_cpus();
+    if (cpus == 0) cpus = sysconf(_SC_NPROCESSORS_ONLN);
 #ifdef __linux__
-    cpu_set_t mask[8]; /* the call fails if the mask is shorter than the kernel's, at most 8192 */
-    if (sched_getaffinity(0, sizeof mask, mask) == 0) cpus = CPU_COUNT_S(sizeof mask, mask);
     int quota = tki_cgroup_cpus("");
     if (quota > 0 && quota < cpus) cpus = quota;
 #endif

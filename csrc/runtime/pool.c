@@ -2,84 +2,92 @@
  *
  * A job's tasks are cut into one run for each thread. A thread takes from its own run, and then
  * helps with others. So repeated calls find their data in the same core's cache, and a late or
- * missing worker delays nobody: the caller waits only for workers that joined.
+ * missing worker delays nobody: the caller waits only for workers that accepted its invitation.
  *
- * Each thread invites a few more, as a tree, and helpers are dealt runs in turn rather than search
- * for them. So a job's atomic operations grow linearly with its threads, and the time to reach
- * them all logarithmically. */
-#include <fenv.h>
-
+ * Handing over a job costs what it takes to move cache lines between cores. So all that a worker
+ * needs is in one line of its own, and no word is written by every thread. Each thread invites a
+ * few more, as a tree, and gives up helping after a few runs that are empty. So a job's atomic
+ * operations grow linearly with its threads, and the time to reach them all logarithmically. */
 #include "context.h"
+#include "float_mode.h"
 #include "memory.h"
 #include "os.h"
 
-/* An idle worker spins this long before it sleeps, which bridges the gap between two layers. */
-enum { SPIN_NANOSECONDS = 100000 };
+/* An idle worker spins for the short time before it sleeps, which bridges the gap between two
+ * layers. It spins for the long time if that would have bridged its last wait. */
+enum { SHORT_SPIN_NANOSECONDS = 100000, LONG_SPIN_NANOSECONDS = 1000000 };
 
-/* Handing work to a spinning thread takes about 1 us, and waking a sleeping one several. */
-enum { NANOSECONDS_PER_THREAD = 8000 };
+/* The work that pays for a thread which is spinning, and for one which has to be woken. */
+enum { NANOSECONDS_PER_THREAD = 2500, NANOSECONDS_PER_SLEEPER = 8000 };
 
-/* A run can have this many helpers beside its owner, and a thread invites this many. */
-enum { HELPERS_PER_RUN = 4, GUESTS = 4 };
+/* A thread invites this many others, and stops helping after this many empty runs. */
+enum { GUESTS = 4, EMPTY_RUNS = 4 };
+
+/* How much of a job's own description a worker fetches while it accepts. */
+enum { JOB_PREFETCH_BYTES = 4 * TKI_CACHE_LINE };
+
+/* A worker's ticket is the number of a job times PHASES, plus one of these. */
+enum { OVER, INVITED, ACCEPTED, DISMISSED, PHASES };
 
 typedef tki_pool pool;
 
+/* The caller fills the first line. Others may read it once they have accepted. */
 typedef struct {
-    _Alignas(TKI_CACHE_LINE) _Atomic int64_t next_task;
+    _Alignas(TKI_CACHE_LINE) atomic_uint ticket;
+    unsigned float_mode;
+    int threads, step;
+    _Atomic int64_t next_task;
     int64_t end_task;
-    _Alignas(TKI_CACHE_LINE) atomic_uint invitations;
-    _Atomic(tki_thread *) thread;
+    tki_task *task;
+    _Atomic(char *) job;
+
+    _Alignas(TKI_CACHE_LINE) _Atomic(tki_thread *) thread;
     pool *pool;
     int index;
 } worker;
 
 struct tki_pool {
     unsigned fork_count;
-    atomic_bool stopping;
     int num_workers; /* the caller, who is worker 0, included */
     worker *workers[TKI_MAX_THREADS];
-
-    /* The job. Its fields may be read by whoever has joined while it is open. */
-    _Alignas(TKI_CACHE_LINE) atomic_bool open;
-    int threads;
-    tki_task *task;
-    void *job;
-    fenv_t float_mode;
-
-    /* Words that many threads write each have a cache line. */
     _Alignas(TKI_CACHE_LINE) atomic_bool busy;
-    _Alignas(TKI_CACHE_LINE) atomic_int joined;
-    _Alignas(TKI_CACHE_LINE) atomic_int runs_left; /* with a task that nobody has taken */
-    _Alignas(TKI_CACHE_LINE) atomic_int next_turn;
+    unsigned last_ticket;
     worker caller;
 };
 
-static void invite(worker *w) {
-    atomic_fetch_add(&w->invitations, 1);
+static void hand_ticket(worker *w, unsigned ticket) {
+    atomic_store(&w->ticket, ticket);
     tki_thread_wake(atomic_load(&w->thread));
 }
 
-/* Looks before it adds, since a read leaves the line shared. */
-static void drain(pool *p, worker *owner, int index) {
-    const int64_t end = owner->end_task;
-    while (atomic_load_explicit(&owner->next_task, memory_order_relaxed) < end) {
-        const int64_t task = atomic_fetch_add(&owner->next_task, 1);
-        if (task == end - 1) atomic_fetch_sub(&p->runs_left, 1);
-        if (task < end) p->task(p->job, task, index);
+/* Whether it got a task. Looks before it adds, since a read leaves the line shared. */
+static bool drain(worker *owner, int index) {
+    bool worked = false;
+    while (atomic_load_explicit(&owner->next_task, memory_order_relaxed) < owner->end_task) {
+        const int64_t task = atomic_fetch_add_explicit(&owner->next_task, 1, memory_order_relaxed);
+        if (task >= owner->end_task) break;
+        owner->task(atomic_load_explicit(&owner->job, memory_order_relaxed), task, index);
+        worked = true;
     }
+    return worked;
 }
 
-/* The first round of turns reaches every run, so no task is left when the turns are used up. */
-static void take_part(pool *p, int index) {
-    const int threads = p->threads;
+static void take_part(pool *p, worker *w, unsigned invitation, int most_empty_runs) {
+    const int index = w->index, threads = w->threads, step = w->step;
     for (int i = GUESTS * index + 1; i <= GUESTS * (index + 1) && i < threads; i++)
-        invite(p->workers[i]);
-    drain(p, p->workers[index], index);
-    while (atomic_load(&p->runs_left) > 0) {
-        const int turn = atomic_fetch_add(&p->next_turn, 1);
-        if (turn >= HELPERS_PER_RUN * threads) return;
-        /* The last threads are the last to be woken, and so the first to need help. */
-        drain(p, p->workers[threads - 1 - turn % threads], index);
+        hand_ticket(p->workers[i], invitation);
+    drain(w, index);
+    for (int i = (index + step) % threads; i != index && most_empty_runs > 0;
+         i = (i + step) % threads)
+        most_empty_runs -= !drain(p->workers[i], index);
+}
+
+/* A step that visits every run, and soon leaves the neighbours, who tend to be late together. */
+static int helping_step(int threads) {
+    for (int step = threads * 3 / 8 + 1;; step++) {
+        int divisor = threads;
+        for (int rest = step, next; rest; divisor = rest, rest = next) next = divisor % rest;
+        if (divisor == 1) return step;
     }
 }
 
@@ -91,36 +99,56 @@ static void relax(void) {
 #endif
 }
 
-/* Spins for a few microseconds, then lets a thread that shares this CPU run. */
+/* Spins for some microseconds, then lets a thread that shares this CPU run. */
 static void spin(unsigned turn) {
-    if (turn % 256 == 255) tki_thread_yield();
+    if (turn % 512 == 511) tki_thread_yield();
     relax();
 }
 
-static unsigned await_invitation(worker *w, unsigned seen) {
-    int64_t deadline = tki_nanoseconds() + SPIN_NANOSECONDS;
-    for (unsigned turn = 0; atomic_load(&w->invitations) == seen; turn++) {
-        tki_thread *self = atomic_load(&w->thread);
-        if (turn % 64 == 0 && self && tki_nanoseconds() > deadline)
-            tki_thread_sleep(self, &w->invitations, seen);
+static unsigned await_ticket(worker *w, unsigned seen, int64_t *patience) {
+    int64_t start = 0;
+    unsigned ticket;
+    for (unsigned turn = 1; (ticket = atomic_load(&w->ticket)) == seen; turn++) {
         spin(turn);
+        if (turn % 256) continue;
+        tki_thread *self = atomic_load(&w->thread);
+        if (!start) start = tki_nanoseconds();
+        if (!self || tki_nanoseconds() - start < *patience) continue;
+        tki_thread_sleep(self, &w->ticket, seen);
+        const bool was_brief = tki_nanoseconds() - start < LONG_SPIN_NANOSECONDS;
+        *patience = was_brief ? LONG_SPIN_NANOSECONDS : SHORT_SPIN_NANOSECONDS;
     }
-    return atomic_load(&w->invitations);
+    return ticket;
 }
 
 static void work(void *argument) {
     worker *w = argument;
-    pool *p = w->pool;
-    for (unsigned seen = 0;;) {
-        seen = await_invitation(w, seen);
-        if (atomic_load(&p->stopping)) return;
-        /* Join, then look. The caller closes, then counts: one of the two sees the other. */
-        atomic_fetch_add(&p->joined, 1);
-        if (atomic_load(&p->open) && w->index < p->threads) {
-            fesetenv(&p->float_mode);
-            take_part(p, w->index);
-        }
-        atomic_fetch_sub(&p->joined, 1);
+    int64_t patience = SHORT_SPIN_NANOSECONDS;
+    for (unsigned ticket = OVER; ticket != DISMISSED;) {
+        ticket = await_ticket(w, ticket, &patience);
+        if (ticket % PHASES != INVITED) continue;
+        const uintptr_t job = (uintptr_t)atomic_load_explicit(&w->job, memory_order_relaxed);
+        for (int at = 0; at < JOB_PREFETCH_BYTES; at += TKI_CACHE_LINE)
+            __builtin_prefetch((const void *)(job + at));
+        const unsigned invitation = ticket;
+        unsigned found = invitation;
+        if (!atomic_compare_exchange_strong(&w->ticket, &found, invitation - INVITED + ACCEPTED))
+            continue;
+        if (tki_float_mode() != w->float_mode) tki_set_float_mode(w->float_mode);
+        take_part(w->pool, w, invitation, EMPTY_RUNS);
+        ticket = invitation - INVITED + OVER;
+        atomic_store_explicit(&w->ticket, ticket, memory_order_release);
+    }
+}
+
+/* Takes back the invitation, or waits for the worker that accepted it. */
+static void see_off(worker *w, unsigned invitation) {
+    const unsigned over = invitation - INVITED + OVER;
+    unsigned ticket = atomic_load(&w->ticket);
+    if (ticket == invitation && atomic_compare_exchange_strong(&w->ticket, &ticket, over)) return;
+    for (unsigned turn = 0; ticket % PHASES == ACCEPTED; turn++) {
+        spin(turn);
+        ticket = atomic_load(&w->ticket);
     }
 }
 
@@ -157,14 +185,29 @@ static pool *pool_of(tk_context *ctx) {
     return old;
 }
 
+static tk_context *context_of(const tki_team *team) {
+    return team->ctx ? team->ctx : &tki_default_context;
+}
+
+/* Whether the last call that could have used threads was a moment ago. The workers are then
+ * spinning, or are worth waking for the calls to come. */
+static bool is_in_demand(tk_context *ctx) {
+    const int64_t now = tki_nanoseconds();
+    return now - atomic_exchange_explicit(&ctx->last_wanted, now, memory_order_relaxed) <
+           SHORT_SPIN_NANOSECONDS;
+}
+
 int tki_threads_for(tki_team *team, double nanoseconds) {
-    const double worthwhile = nanoseconds * (1.0 / NANOSECONDS_PER_THREAD);
-    if (worthwhile < 2) return 1;
+    if (nanoseconds < 2 * NANOSECONDS_PER_THREAD) return 1;
     const int allowed = team->ctx ? atomic_load(&team->ctx->num_threads) : tk_get_num_threads();
+    if (allowed == 1) return 1;
+    const bool is_cheap = team->pool || is_in_demand(context_of(team));
+    const double worthwhile =
+        nanoseconds / (is_cheap ? NANOSECONDS_PER_THREAD : NANOSECONDS_PER_SLEEPER);
+    if (worthwhile < 2) return 1;
     const int threads = worthwhile < allowed ? (int)worthwhile : allowed;
-    if (threads == 1) return 1;
     if (!team->pool) {
-        pool *p = pool_of(team->ctx ? team->ctx : &tki_default_context);
+        pool *p = pool_of(context_of(team));
         if (!p || atomic_load(&p->busy) || atomic_exchange(&p->busy, true)) return 1;
         team->pool = p;
     }
@@ -174,7 +217,9 @@ int tki_threads_for(tki_team *team, double nanoseconds) {
 }
 
 void tki_disband(tki_team (*team)[1]) {
-    if ((*team)->pool) atomic_store_explicit(&(*team)->pool->busy, false, memory_order_release);
+    if (!(*team)->pool) return;
+    atomic_store_explicit(&context_of(*team)->last_wanted, tki_nanoseconds(), memory_order_relaxed);
+    atomic_store_explicit(&(*team)->pool->busy, false, memory_order_release);
 }
 
 void tki_parallel_for(tki_team *team, int threads, int64_t num_tasks, tki_task *task, void *job) {
@@ -184,28 +229,27 @@ void tki_parallel_for(tki_team *team, int threads, int64_t num_tasks, tki_task *
         return;
     }
     pool *p = team->pool;
-    p->threads = threads;
-    p->task = task;
-    p->job = job;
-    fegetenv(&p->float_mode);
+    const unsigned invitation = (p->last_ticket += PHASES) + INVITED, float_mode = tki_float_mode();
+    const int step = helping_step(threads);
     for (int i = 0; i < threads; i++) {
-        atomic_store_explicit(&p->workers[i]->next_task, tki_part_start(num_tasks, threads, i),
-                              memory_order_relaxed);
-        p->workers[i]->end_task = tki_part_start(num_tasks, threads, i + 1);
+        const int64_t first = tki_part_start(num_tasks, threads, i);
+        const int64_t end = tki_part_start(num_tasks, threads, i + 1);
+        worker *w = p->workers[i];
+        w->float_mode = float_mode, w->threads = threads, w->step = step;
+        w->end_task = end, w->task = task;
+        atomic_store_explicit(&w->next_task, first, memory_order_relaxed);
+        atomic_store_explicit(&w->job, job, memory_order_relaxed);
     }
-    atomic_store_explicit(&p->runs_left, threads, memory_order_relaxed);
-    atomic_store_explicit(&p->next_turn, 0, memory_order_relaxed);
-    atomic_store(&p->open, true);
-    take_part(p, 0);
-    atomic_store(&p->open, false);
-    for (unsigned turn = 0; atomic_load(&p->joined) > 0; turn++) spin(turn);
+    /* The caller looks at every run, so no task is left. */
+    take_part(p, &p->caller, invitation, threads);
+    /* A host comes before its guests, so nobody is invited after being seen off. */
+    for (int i = 1; i < threads; i++) see_off(p->workers[i], invitation);
 }
 
 void tki_pool_destroy(pool *p) {
     if (!is_live(p)) return;
-    atomic_store(&p->stopping, true);
     for (int i = 1; i < p->num_workers; i++) {
-        invite(p->workers[i]);
+        hand_ticket(p->workers[i], DISMISSED);
         tki_thread_join(atomic_load(&p->workers[i]->thread));
         tki_free(p->workers[i]);
     }

@@ -24,9 +24,11 @@ thread_FLAGS := -O1 -gline-tables-only
 $(OUT)/plain/tests/c/sweep/%.o: EXTRA := -march=native -fno-trapping-math
 
 # Kernels that this CPU cannot run need only their names.
-ifeq ($(shell grep -c avx512vl /proc/cpuinfo),0)
-SOURCES := $(filter-out csrc/targets/avx512_%,$(SOURCES))
-STAND_INS := $(foreach type,f32 f64,-Xlinker --defsym=tki_avx512_$(type)=tki_portable_$(type))
+HAS_AVX512 := $(shell grep -c avx512vl /proc/cpuinfo)
+ifeq ($(HAS_AVX512),0)
+SOURCES := $(filter-out csrc/targets/avx512%,$(SOURCES))
+STAND_INS = $(foreach name,$(sort $(filter tki_avx512%,$(shell nm -u $^))), \
+	-Xlinker --defsym=$(name)=tki_portable_f32)
 endif
 
 linux_WRAPS := malloc calloc free pthread_create pthread_join pthread_mutex_init pthread_cond_init \
@@ -42,7 +44,7 @@ endef
 
 define program_rule
 $(OUT)/$1/$2: $(patsubst %.c,$(OUT)/$1/%.o,$(SOURCES) $(wildcard tests/c/$2/*.c))
-	$(CC) $$^ $($1_CHECKS) $($2_LINK) $($2_WRAPS:%=-Xlinker --wrap=%) $(STAND_INS) -lm -pthread -o $$@
+	$(CC) $$^ $($1_CHECKS) $($2_LINK) $($2_WRAPS:%=-Xlinker --wrap=%) $$(STAND_INS) -lm -pthread -o $$@
 endef
 
 $(foreach build,$(BUILDS),$(eval $(call build_rule,$(build))) \

@@ -204,6 +204,19 @@ def idle_workers_use_no_cpu():
     raise AssertionError("the workers never went to sleep")
 
 
+def every_call_on_a_small_stack():
+    """Made beforehand, so that only tensorkit's own frames count. One thread runs every task."""
+    functions = [
+        call.ready(n, dtype) for call in CALLS.values() for n in (1, 19, 150) for dtype in FLOATS
+    ]
+    threading.stack_size(64 << 10)
+    for threads in (1, 3):
+        tk.set_num_threads(threads)
+        with ThreadPoolExecutor(1) as executor:
+            for function in functions:
+                assert_same_bits(executor.submit(function).result(), function())
+
+
 def no_thread_can_start(limit):
     import resource
 

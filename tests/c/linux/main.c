@@ -18,7 +18,7 @@ static const struct {
 } SUITES[] = {
     {"settings", check_settings}, {"faults", check_faults, true},   {"pool", check_pool},
     {"fork", check_fork, true},   {"callers", check_callers, true}, {"tasks", check_tasks},
-    {"cgroup", check_cgroup},
+    {"cgroup", check_cgroup},     {"scaling", check_scaling},
 };
 
 int main(int argc, char **argv) {

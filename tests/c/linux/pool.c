@@ -1,4 +1,5 @@
 /* The thread pool: what its workers inherit, and a fork in the middle of a job. */
+#define _GNU_SOURCE
 #include <fenv.h>
 #include <float.h>
 #include <pthread.h>
@@ -16,6 +17,7 @@ typedef struct {
     tk_context *ctx;
     float sum[THREADS], tiny[THREADS];
     sigset_t blocked[THREADS];
+    cpu_set_t cpus[THREADS];
 } meeting;
 
 static void meet(void *job, int64_t task, int worker) {
@@ -26,6 +28,7 @@ static void meet(void *job, int64_t task, int worker) {
     m->sum[worker] = one + least;
     m->tiny[worker] = least / 2;
     pthread_sigmask(SIG_SETMASK, NULL, &m->blocked[worker]);
+    sched_getaffinity(0, sizeof(cpu_set_t), &m->cpus[worker]);
     pthread_barrier_wait(&m->barrier);
 }
 
@@ -68,6 +71,48 @@ static void count_run(void *job, int64_t task, int worker) {
     ((int *)job)[task]++;
 }
 
+/* A worker is kept off its waker's CPU only until it runs. */
+static void check_sleepers_get_their_cpus_back(meeting *m) {
+    for (int turn = 0; turn < 5; turn++) {
+        usleep(20000);
+        hold_meeting(m);
+        for (int i = 1; i < THREADS; i++) CHECK(CPU_EQUAL(&m->cpus[i], &m->cpus[0]));
+    }
+}
+
+static void *plan_and_run(void *ctx) {
+    TKI_TEAM(team, ctx);
+    int runs[8] = {0};
+    const int threads = tki_threads_for(team, 1e9);
+    tki_parallel_for(team, threads, COUNT_OF(runs), count_run, runs);
+    for (int i = 0; i < COUNT_OF(runs); i++) CHECK(runs[i] == 1);
+    return (void *)(intptr_t)threads;
+}
+
+static int threads_of_another_caller(tk_context *ctx) {
+    pthread_t caller;
+    void *threads = NULL;
+    if (CHECK(pthread_create(&caller, NULL, plan_and_run, ctx) == 0))
+        pthread_join(caller, &threads);
+    return (int)(intptr_t)threads;
+}
+
+/* The pool is one call's from its first plan to its end, so no plan is for threads that never come.
+ */
+static void check_callers_plan_for_what_they_get(meeting *m) {
+    {
+        TKI_TEAM(team, m->ctx);
+        CHECK(tki_threads_for(team, 10) == 1);
+        CHECK(threads_of_another_caller(m->ctx) == THREADS);
+        CHECK(tki_threads_for(team, 1e9) == THREADS);
+        for (int pass = 0; pass < 2; pass++) {
+            CHECK(threads_of_another_caller(m->ctx) == 1);
+            tki_parallel_for(team, THREADS, THREADS, meet, m);
+        }
+    }
+    CHECK(threads_of_another_caller(m->ctx) == THREADS);
+}
+
 void check_pool(int scale) {
     meeting m = {0};
     source s = {0};
@@ -75,6 +120,8 @@ void check_pool(int scale) {
     CHECK(tk_context_create(THREADS, &m.ctx) == TK_OK);
     pthread_barrier_init(&m.barrier, NULL, THREADS);
     for (int turn = 0; turn < 4; turn++) check_workers_inherit(&m, turn % 2);
+    check_sleepers_get_their_cpus_back(&m);
+    check_callers_plan_for_what_they_get(&m);
     pthread_barrier_destroy(&m.barrier);
 
     /* The pauses let workers be caught spinning, falling asleep and asleep. */
@@ -83,7 +130,7 @@ void check_pool(int scale) {
         run_on(m.ctx, 1 + (int)draw(&s, THREADS), tasks, count_run, runs);
         for (int i = 0; i < COUNT_OF(runs); i++) right += runs[i] == (i < tasks);
         CHECK(right == COUNT_OF(runs));
-        if (one_in(&s, 8)) usleep((unsigned)draw(&s, 200));
+        if (one_in(&s, 8)) usleep((unsigned)draw(&s, one_in(&s, 8) ? 2000 : 200));
     }
     tk_context_destroy(m.ctx);
     alarm(0);

@@ -13,6 +13,7 @@ extern bool threads_are_eager;
 void check_settings(int scale);
 void check_faults(int scale);
 void check_pool(int scale);
+void check_scaling(int scale);
 void check_fork(int scale);
 void check_callers(int scale);
 void check_tasks(int scale);

@@ -1,0 +1,112 @@
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include "../common.h"
+
+#ifdef __linux__
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "affinity.h"
+
+/* Before glibc 2.34 these are in libdl, which nobody should have to link for this. */
+#pragma weak dlopen
+#pragma weak dlsym
+#pragma weak dlclose
+
+enum { MASK_BYTES = sizeof(tki_cpu_mask), MOST_CPUS = 8 * MASK_BYTES };
+
+static bool is_same(const tki_cpu_mask *a, const tki_cpu_mask *b) {
+    return memcmp(a, b, MASK_BYTES) == 0;
+}
+
+typedef struct {
+    int skipped;
+    char path[4096];
+} runtime_search;
+
+/* Wheels rename their copies, as in libgomp-a34b3233.so.1. */
+static int find_openmp(struct dl_phdr_info *library, size_t size, void *argument) {
+    runtime_search *search = argument;
+    const char *path = library->dlpi_name ? library->dlpi_name : "";
+    (void)size;
+    if (!strstr(path, "libgomp") && !strstr(path, "libomp") && !strstr(path, "libiomp")) return 0;
+    return search->skipped-- == 0 && snprintf(search->path, sizeof search->path, "%s", path) > 0;
+}
+
+/* If the runtime's first place is `own`, adds all its places to `cpus`. */
+static void add_places(void *runtime, const tki_cpu_mask *own, tki_cpu_mask *cpus) {
+    int (*num_places)(void) = (int (*)(void))dlsym(runtime, "omp_get_num_places");
+    int (*num_cpus)(int) = (int (*)(int))dlsym(runtime, "omp_get_place_num_procs");
+    void (*get_cpus)(int, int *) = (void (*)(int, int *))dlsym(runtime, "omp_get_place_proc_ids");
+    int *numbers = num_places && num_cpus && get_cpus ? malloc(MOST_CPUS * sizeof *numbers) : NULL;
+    tki_cpu_mask found = {0};
+    for (int place = 0; numbers && place < num_places() && num_cpus(place) <= MOST_CPUS; place++) {
+        get_cpus(place, numbers);
+        for (int i = 0; i < num_cpus(place); i++) CPU_SET_S(numbers[i], MASK_BYTES, found.sets);
+        if (place == 0 && !is_same(&found, own)) break;
+        CPU_OR_S(MASK_BYTES, cpus->sets, cpus->sets, found.sets);
+    }
+    free(numbers);
+}
+
+/* Told to bind its threads, an OpenMP runtime confines the main thread to its first place, perhaps
+ * before this library is loaded. Its places are then the one record of what the process was given.
+ * A mask that is anything but that first place is the user's own, and stands. */
+static void add_openmp_places(const tki_cpu_mask *own, tki_cpu_mask *cpus) {
+    const bool binds = getenv("OMP_PROC_BIND") || getenv("OMP_PLACES") ||
+                       getenv("GOMP_CPU_AFFINITY") || getenv("KMP_AFFINITY");
+    runtime_search search;
+    for (int index = 0; binds && dlopen && dlsym && dlclose; index++) {
+        search.skipped = index;
+        if (!dl_iterate_phdr(find_openmp, &search)) return;
+        void *runtime = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
+        if (!runtime) continue;
+        add_places(runtime, own, cpus);
+        dlclose(runtime);
+    }
+}
+
+static bool find_worker_cpus(tki_cpu_mask *own, tki_cpu_mask *cpus) {
+    if (sched_getaffinity(0, MASK_BYTES, own->sets) != 0) return false;
+    *cpus = *own;
+    add_openmp_places(own, cpus);
+    return true;
+}
+
+int tki_count_worker_cpus(void) {
+    tki_cpu_mask own, cpus;
+    return find_worker_cpus(&own, &cpus) ? CPU_COUNT_S(MASK_BYTES, cpus.sets) : 0;
+}
+
+void tki_unbind(pthread_t thread) {
+    tki_cpu_mask own, cpus;
+    if (find_worker_cpus(&own, &cpus) && !is_same(&own, &cpus))
+        pthread_setaffinity_np(thread, MASK_BYTES, cpus.sets);
+}
+
+void tki_start_detour(tki_detour *detour, pthread_t thread) {
+    if (detour->is_taken) return;
+    cpu_set_t *sets = detour->left.sets;
+    detour->cpu = sched_getcpu();
+    if (detour->cpu < 0 || pthread_getaffinity_np(thread, MASK_BYTES, sets) != 0 ||
+        !CPU_ISSET_S(detour->cpu, MASK_BYTES, sets))
+        return;
+    CPU_CLR_S(detour->cpu, MASK_BYTES, sets);
+    detour->is_taken =
+        CPU_COUNT_S(MASK_BYTES, sets) > 0 && pthread_setaffinity_np(thread, MASK_BYTES, sets) == 0;
+}
+
+/* A mask that somebody else has set in the meantime stands. */
+void tki_end_detour(tki_detour *detour) {
+    tki_cpu_mask now;
+    if (detour->is_taken && sched_getaffinity(0, MASK_BYTES, now.sets) == 0 &&
+        is_same(&now, &detour->left)) {
+        CPU_SET_S(detour->cpu, MASK_BYTES, now.sets);
+        sched_setaffinity(0, MASK_BYTES, now.sets);
+    }
+    detour->is_taken = false;
+}
+#endif
