@@ -45,12 +45,14 @@ def peak_flops() -> float:
     return _best_rate(lambda _: loops.multiply_add(20_000_000))
 
 
-@cache
-def read_speed(size: int) -> float:
+def measure_read_speed(size: int) -> float:
     """Bytes a second, over a working set of this size."""
     loops, parts = _loops(), np.array_split(np.ones(size // 4, np.float32), tk.get_num_threads())
     repeats = max(1, 2**29 // size)
     return _best_rate(lambda i: loops.read_memory(parts[i].ctypes.data, parts[i].nbytes, repeats))
+
+
+read_speed = cache(measure_read_speed)
 
 
 def least_seconds(case: Case) -> float | None:

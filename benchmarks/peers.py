@@ -37,11 +37,16 @@ def ort_chain(x: Array, *steps: str | tuple[str, Sequence[Array]]) -> Call:
         names = [f"constant{i}_{j}" for j in range(len(operands))]
         constants += list(map(onnx.numpy_helper.from_array, operands, names))
         nodes.append(onnx.helper.make_node(operator, [f"value{i}", *names], [f"value{i + 1}"]))
+    return ort_graph(x, nodes, constants)
+
+
+def ort_graph(x: Array, nodes: Sequence[Any], constants: Sequence[Any]) -> Call:
+    """The nodes, which lead from `value0` to the last one's output, run on x."""
     source = onnx.helper.make_tensor_value_info("value0", onnx.TensorProto.FLOAT, x.shape)
-    result = onnx.helper.make_tensor_value_info(f"value{len(steps)}", onnx.TensorProto.FLOAT, None)
+    result = onnx.helper.make_tensor_value_info(nodes[-1].output[0], onnx.TensorProto.FLOAT, None)
     graph = onnx.helper.make_graph(nodes, "chain", [source], [result], constants)
-    opset = onnx.helper.make_opsetid("", 20)
-    model = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=10)
+    opsets = [onnx.helper.make_opsetid("", 20), onnx.helper.make_opsetid("com.microsoft", 1)]
+    model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
     session, feed = ort_session(model.SerializeToString()), {"value0": x}
     return lambda: session.run(None, feed)[0]
 

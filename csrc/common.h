@@ -24,6 +24,13 @@
 #define TKI_EMULATED_AVX512 0
 #endif
 
+/* Older compilers come with assemblers that lack the 256-bit VNNI. */
+#if __GNUC__ >= 11 || __clang_major__ >= 13
+#define TKI_ASSEMBLES_AVX_VNNI 1
+#else
+#define TKI_ASSEMBLES_AVX_VNNI 0
+#endif
+
 enum { TKI_CACHE_LINE = 64 };
 
 static inline int64_t tki_min(int64_t a, int64_t b) { return a < b ? a : b; }
@@ -40,6 +47,16 @@ static inline int64_t tki_round_up(int64_t a, int64_t b) { return tki_ceil_div(a
 /* Where part `index` starts, when `total` is cut into parts that differ by at most one. */
 static inline int64_t tki_part_start(int64_t total, int64_t parts, int64_t index) {
     return total / parts * index + tki_min(index, total % parts);
+}
+
+/* The same in whole units, but for the end of the last part. */
+static inline int64_t tki_unit_start(int64_t total, int64_t unit, int64_t parts, int64_t index) {
+    if (index == 0 || index == parts) return index ? total : 0;
+    return tki_part_start(tki_ceil_div(total, unit), parts, index) * unit;
+}
+
+static inline uint32_t tki_little_endian(uint32_t bits) {
+    return __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? __builtin_bswap32(bits) : bits;
 }
 
 static inline int tki_type_size(tk_dtype type) {

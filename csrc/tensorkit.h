@@ -168,6 +168,58 @@ TK_API tk_status tk_gemm_prepacked(tk_context *ctx, tk_trans trans_a, int64_t m,
                                    const tk_prepacked *b, double beta, void *c, tk_dtype type_c,
                                    int64_t ldc, const void *bias, tk_activation activation);
 
+/* ---- Quantised weights. Blocks are those of GGUF files, byte for byte. They need no alignment,
+ * and `stride_blocks` counts the bytes from one row of them to the next. Any bytes are safe. ----
+ */
+
+typedef enum {
+    TK_UNQUANTIZED = 0, /* only tk_prepacked_format gives it; as an argument it is an error */
+    TK_Q8_0 = 1,
+    TK_Q5_0 = 2,
+    TK_Q4_0 = 3,
+    TK_Q6_K = 4,
+    TK_Q4_K = 5
+} tk_format;
+
+typedef enum {
+    TK_COMPUTE_INT8 = 0,   /* a is rounded to 8 bits, with a float32 scale for each 32 values */
+    TK_COMPUTE_FLOAT32 = 1 /* a is used as it is, with the dequantised weights */
+} tk_compute;
+
+/* The weights and the bytes in one block. 0 for an unknown format. */
+TK_API int tk_block_weights(tk_format format);
+TK_API int tk_block_bytes(tk_format format);
+
+/* Quantises each row of x, which is m x k. TK_ERR_SHAPE unless k is whole blocks.
+ * TK_ERR_ARGUMENT for NaN, infinity, or a value too large for the format's float16 scale. */
+TK_API tk_status tk_quantize(tk_context *ctx, tk_format format, int64_t m, int64_t k, const void *x,
+                             tk_dtype type_x, int64_t stride_x, void *blocks,
+                             int64_t stride_blocks);
+
+/* Fills y, m x k, with the weights of m rows of blocks. TK_ERR_SHAPE unless k is whole blocks. */
+TK_API tk_status tk_dequantize(tk_context *ctx, tk_format format, int64_t m, int64_t k,
+                               const void *blocks, int64_t stride_blocks, void *y, tk_dtype type_y,
+                               int64_t stride_y);
+
+/* A k x n matrix for tk_gemm_prepacked, from n rows of blocks: a dense layer's layout.
+ * TK_ERR_SHAPE unless k is whole blocks. */
+TK_API tk_status tk_prepack_blocks(tk_context *ctx, tk_format format, tk_compute compute, int64_t k,
+                                   int64_t n, const void *blocks, int64_t stride_blocks,
+                                   tk_prepacked **packed);
+
+/* tk_prepack that quantises op(b) along k, for any k. Values are refused as by tk_quantize. */
+TK_API tk_status tk_prepack_quantized(tk_context *ctx, tk_format format, tk_compute compute,
+                                      tk_trans trans_b, int64_t k, int64_t n, const void *b,
+                                      tk_dtype type_b, int64_t ldb, tk_prepacked **packed);
+
+/* What any tk_prepacked holds: its k and n; its elements' type, which is TK_F32 if they are
+ * quantised; their format; and their bytes, with n padded to whole panels. NULL gives 0. */
+TK_API int64_t tk_prepacked_rows(const tk_prepacked *packed);
+TK_API int64_t tk_prepacked_columns(const tk_prepacked *packed);
+TK_API tk_dtype tk_prepacked_type(const tk_prepacked *packed);
+TK_API tk_format tk_prepacked_format(const tk_prepacked *packed);
+TK_API int64_t tk_prepacked_bytes(const tk_prepacked *packed);
+
 /* ---- Pointwise and row functions. Matrices are m x n. With beta = 0 the output is not read. */
 
 /* y = alpha * f(x) + beta * y. In place. */

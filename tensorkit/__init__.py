@@ -9,7 +9,8 @@ from ._ops.gemm import gemm
 from ._ops.layout import broadcast_shapes, broadcast_to, pack, transpose, unpack
 from ._ops.pack_enumerator import PackEnumerator
 from ._ops.pointwise import activation, activation_backward, elementwise
-from ._ops.prepack import PrepackedMatrix, prepack
+from ._ops.prepack import PrepackedMatrix, prepack, prepack_blocks
+from ._ops.quantize import dequantize, quantize
 from ._ops.rotary import rotary
 from ._ops.rows import layer_norm, rms_norm, softmax
 from ._ops.top_k import top_k
@@ -45,6 +46,7 @@ __all__ = [
     "activation_backward",
     "broadcast_shapes",
     "broadcast_to",
+    "dequantize",
     "elementwise",
     "gemm",
     "get_include",
@@ -53,6 +55,8 @@ __all__ = [
     "layer_norm",
     "pack",
     "prepack",
+    "prepack_blocks",
+    "quantize",
     "rms_norm",
     "rotary",
     "runtime_info",

@@ -41,6 +41,8 @@ def get_num_threads() -> int:
 def runtime_info() -> dict[str, Any]:
     """The `version`, the `isa` in use, the `available_isas` (best first) and `num_threads`.
 
+    `features` lists what quantised products use beyond the `isa`: `"vnni"` or `"dotprod"`.
+
     Examples
     --------
     >>> tk.runtime_info()["available_isas"][-1]
@@ -49,6 +51,7 @@ def runtime_info() -> dict[str, Any]:
     return {
         "version": _tensorkit.version(),
         "isa": _tensorkit.isa(),
+        "features": _tensorkit.features(),
         "available_isas": _tensorkit.available_isas(),
         "num_threads": get_num_threads(),
     }

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from .errors import ArgumentError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FIELDS = {
     "Dims": {"sizes", "strides"},
     "PrepackedMatrix": {"b"},
@@ -25,12 +25,14 @@ _FIELDS = {
         "aggr",
     },
 }
+# Version 2 added quantised matrices. The rest is still written as version 1, which 0.1 opens.
+_QUANTIZED_FIELDS = {"blocks", "format", "compute", "k"}
 
 Reduced = tuple[Callable[..., Any], tuple[str, int, dict[str, Any]]]
 
 
-def reduced(class_name: str, **arguments: Any) -> Reduced:
-    return rebuild, (class_name, FORMAT_VERSION, arguments)
+def reduced(class_name: str, version: int = 1, /, **arguments: Any) -> Reduced:
+    return rebuild, (class_name, version, arguments)
 
 
 def rebuild(*state: Any) -> Any:
@@ -40,7 +42,9 @@ def rebuild(*state: Any) -> Any:
     if len(state) < 2 or not isinstance(state[0], str) or type(state[1]) is not int:
         raise ArgumentError("a tensorkit pickle must start with a class name and a format version")
     name, version = state[:2]
-    if not 1 <= version <= FORMAT_VERSION:
+    if version < 1:
+        raise ArgumentError(f"this pickled {name} is damaged: there is no format version {version}")
+    if version > FORMAT_VERSION:
         raise ArgumentError(
             f"this {name} was pickled in format version {version}, and tensorkit"
             f" {tensorkit.__version__} reads versions 1 to {FORMAT_VERSION}: upgrade tensorkit"
@@ -49,10 +53,13 @@ def rebuild(*state: Any) -> Any:
         raise ArgumentError(
             f"a tensorkit pickle must hold one of {', '.join(_FIELDS)}, got {name!r}"
         )
-    if len(state) != 3 or not isinstance(state[2], dict) or state[2].keys() != _FIELDS[name]:
-        fields = ", ".join(sorted(_FIELDS[name]))
-        raise ArgumentError(f"this pickled {name} is damaged: it must hold exactly {fields}")
-    return getattr(tensorkit, name)(**state[2])
+    is_quantized = (name, version) == ("PrepackedMatrix", 2)
+    fields = _QUANTIZED_FIELDS if is_quantized else _FIELDS[name]
+    if len(state) != 3 or not isinstance(state[2], dict) or state[2].keys() != fields:
+        listed = ", ".join(sorted(fields))
+        raise ArgumentError(f"this pickled {name} is damaged: it must hold exactly {listed}")
+    make = tensorkit.PrepackedMatrix._from_blocks if is_quantized else getattr(tensorkit, name)
+    return make(**state[2])
 
 
 Class = TypeVar("Class", bound=type)

@@ -94,6 +94,38 @@ cdef extern from "tensorkit.h" nogil:
         tk_context *ctx, tk_trans trans_a, int64_t m, double alpha, const void *a, tk_dtype type_a,
         int64_t lda, const tk_prepacked *b, double beta, void *c, tk_dtype type_c, int64_t ldc,
         const void *bias, tk_activation activation)
+
+    ctypedef enum tk_format:
+        TK_UNQUANTIZED
+        TK_Q8_0
+        TK_Q5_0
+        TK_Q4_0
+        TK_Q6_K
+        TK_Q4_K
+
+    ctypedef enum tk_compute:
+        TK_COMPUTE_INT8
+        TK_COMPUTE_FLOAT32
+
+    int tk_block_weights(tk_format format)
+    int tk_block_bytes(tk_format format)
+    tk_status tk_quantize(
+        tk_context *ctx, tk_format format, int64_t m, int64_t k, const void *x, tk_dtype type_x,
+        int64_t stride_x, void *blocks, int64_t stride_blocks)
+    tk_status tk_dequantize(
+        tk_context *ctx, tk_format format, int64_t m, int64_t k, const void *blocks,
+        int64_t stride_blocks, void *y, tk_dtype type_y, int64_t stride_y)
+    tk_status tk_prepack_blocks(
+        tk_context *ctx, tk_format format, tk_compute compute, int64_t k, int64_t n,
+        const void *blocks, int64_t stride_blocks, tk_prepacked **packed)
+    tk_status tk_prepack_quantized(
+        tk_context *ctx, tk_format format, tk_compute compute, tk_trans trans_b, int64_t k,
+        int64_t n, const void *b, tk_dtype type_b, int64_t ldb, tk_prepacked **packed)
+    int64_t tk_prepacked_rows(const tk_prepacked *packed)
+    int64_t tk_prepacked_columns(const tk_prepacked *packed)
+    tk_dtype tk_prepacked_type(const tk_prepacked *packed)
+    tk_format tk_prepacked_format(const tk_prepacked *packed)
+    int64_t tk_prepacked_bytes(const tk_prepacked *packed)
     tk_status tk_activation_2d(
         tk_context *ctx, tk_activation activation, int64_t m, int64_t n, double alpha,
         const void *x, tk_dtype type_x, int64_t stride_x, double beta, void *y, tk_dtype type_y,

@@ -103,6 +103,23 @@ tk_view *tki_matrix_argument(tki_call *call, const char *name, tki_access access
     return view;
 }
 
+tk_view *tki_operand_argument(tki_call *call, const char *name, tk_trans trans, int64_t rows,
+                              int64_t columns, const void *data, tk_dtype type, int64_t stride) {
+    tki_require(call, (unsigned)trans <= TK_TRANS, TK_ERR_ARGUMENT, "trans_%s is unknown: %d", name,
+                (int)trans);
+    if (trans == TK_NO_TRANS)
+        return tki_matrix_argument(call, name, TKI_READ, data, type, rows, columns, stride);
+    tk_view *view = tki_matrix_argument(call, name, TKI_READ, data, type, columns, rows, stride);
+    tki_view_of(view, (tki_matrix){view->data, type, view->strides[1], view->strides[0]}, rows,
+                columns);
+    return view;
+}
+
+tk_view *tki_byte_rows_argument(tki_call *call, const char *name, tki_access access,
+                                const void *data, int64_t rows, int64_t row_bytes, int64_t stride) {
+    return add_array(call, name, access, data, 1, 1, -1, rows, row_bytes, stride);
+}
+
 tk_view *tki_index_argument(tki_call *call, const char *name, tki_access access, const void *data,
                             tk_index_type type, int64_t rows, int64_t columns) {
     tki_require(call, (unsigned)type <= TK_I64, TK_ERR_DTYPE, "%s has an unknown tk_index_type: %d",

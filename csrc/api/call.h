@@ -68,6 +68,11 @@ int64_t tki_count(tki_call *call, const char *name, int rank, const int64_t *siz
 /* Each returns a view that lives as long as the call, and is good only if the call is. */
 tk_view *tki_matrix_argument(tki_call *call, const char *name, tki_access access, const void *data,
                              tk_dtype type, int64_t rows, int64_t columns, int64_t stride);
+/* op(x), which is rows x columns. */
+tk_view *tki_operand_argument(tki_call *call, const char *name, tk_trans trans, int64_t rows,
+                              int64_t columns, const void *data, tk_dtype type, int64_t stride);
+tk_view *tki_byte_rows_argument(tki_call *call, const char *name, tki_access access,
+                                const void *data, int64_t rows, int64_t row_bytes, int64_t stride);
 tk_view *tki_index_argument(tki_call *call, const char *name, tki_access access, const void *data,
                             tk_index_type type, int64_t rows, int64_t columns);
 tk_view *tki_bytes_argument(tki_call *call, const char *name, tki_access access, const void *data,

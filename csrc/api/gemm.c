@@ -2,19 +2,6 @@
 #include "../gemm/plan.h"
 #include "call.h"
 
-/* op(x), which is rows x columns. */
-static tk_view *operand(tki_call *call, const char *name, tk_trans trans, int64_t rows,
-                        int64_t columns, const void *data, tk_dtype type, int64_t stride) {
-    tki_require(call, (unsigned)trans <= TK_TRANS, TK_ERR_ARGUMENT, "trans_%s is unknown: %d", name,
-                (int)trans);
-    if (trans == TK_NO_TRANS)
-        return tki_matrix_argument(call, name, TKI_READ, data, type, rows, columns, stride);
-    tk_view *view = tki_matrix_argument(call, name, TKI_READ, data, type, columns, rows, stride);
-    tki_view_of(view, (tki_matrix){view->data, type, view->strides[1], view->strides[0]}, rows,
-                columns);
-    return view;
-}
-
 static void require_sizes(tki_call *call, int64_t m, int64_t n, int64_t k) {
     tki_require_size(call, m);
     tki_require_size(call, n);
@@ -39,8 +26,8 @@ tk_status tk_gemm(tk_context *ctx, tk_trans trans_a, tk_trans trans_b, int64_t m
     tki_call call;
     tki_begin(&call);
     require_sizes(&call, m, n, k);
-    const tk_view *left = operand(&call, "a", trans_a, m, k, a, type_a, lda);
-    const tk_view *right = operand(&call, "b", trans_b, k, n, b, type_b, ldb);
+    const tk_view *left = tki_operand_argument(&call, "a", trans_a, m, k, a, type_a, lda);
+    const tk_view *right = tki_operand_argument(&call, "b", trans_b, k, n, b, type_b, ldb);
     const tk_view *out = tki_matrix_argument(&call, "c", TKI_WRITE, c, type_c, m, n, ldc);
     return multiply(ctx, &call, n, alpha, left, right, NULL, beta, out, bias, type_c, activation);
 }
@@ -56,9 +43,9 @@ tk_status tk_gemm_batched(tk_context *ctx, tk_trans trans_a, tk_trans trans_b, i
     tki_require_size(&call, batch);
     require_sizes(&call, m, n, k);
     if (batch == 0) m = k = 0; /* no matrix has elements, so each may be NULL */
-    tk_view *left = operand(&call, "a", trans_a, m, k, a, type_a, lda);
+    tk_view *left = tki_operand_argument(&call, "a", trans_a, m, k, a, type_a, lda);
     tki_add_batch_axis(&call, left, batch, batch_stride_a);
-    tk_view *right = operand(&call, "b", trans_b, k, n, b, type_b, ldb);
+    tk_view *right = tki_operand_argument(&call, "b", trans_b, k, n, b, type_b, ldb);
     /* Seen as one matrix, a shared b is packed once for the whole batch. */
     if (batch_stride_b != 0) tki_add_batch_axis(&call, right, batch, batch_stride_b);
     tk_view *out = tki_matrix_argument(&call, "c", TKI_WRITE, c, type_c, m, n, ldc);
@@ -72,7 +59,7 @@ tk_status tk_prepack(tk_context *ctx, tk_trans trans_b, int64_t k, int64_t n, co
     tki_call call;
     tki_begin(&call);
     require_sizes(&call, 0, n, k);
-    const tk_view *plain = operand(&call, "b", trans_b, k, n, b, type_b, ldb);
+    const tk_view *plain = tki_operand_argument(&call, "b", trans_b, k, n, b, type_b, ldb);
     tki_require_enum(&call, type_packed, TK_BF16, TK_ERR_DTYPE);
     tki_require_pointer(&call, packed);
     if (!tki_accepts(&call)) return call.status;
@@ -87,7 +74,7 @@ tk_status tk_gemm_prepacked(tk_context *ctx, tk_trans trans_a, int64_t m, double
     tki_begin(&call);
     if (!tki_require_pointer(&call, b)) return call.status;
     tki_require_size(&call, m);
-    const tk_view *left = operand(&call, "a", trans_a, m, b->k, a, type_a, lda);
+    const tk_view *left = tki_operand_argument(&call, "a", trans_a, m, b->k, a, type_a, lda);
     const tk_view *out = tki_matrix_argument(&call, "c", TKI_WRITE, c, type_c, m, b->n, ldc);
     return multiply(ctx, &call, b->n, alpha, left, NULL, b, beta, out, bias, type_c, activation);
 }

@@ -30,7 +30,7 @@ enum {
 int64_t tki_block_depth(int64_t k, tk_dtype type) {
     const int64_t most = type == TK_F64 ? MAX_BLOCK_DEPTH_F64 : MAX_BLOCK_DEPTH;
     if (k <= most) return tki_max(k, 1);
-    return tki_round_up(tki_ceil_div(k, tki_ceil_div(k, most)), 16);
+    return tki_round_up(tki_ceil_div(k, tki_ceil_div(k, most)), TKI_SPAN);
 }
 
 /* A batch axis along which b stays the same, and a and c carry on evenly, is just more rows.
@@ -76,6 +76,7 @@ static void transpose_problem(tki_gemm *g) {
 static tki_b_access choose_b_access(const tki_gemm *g) {
     const tki_kernels *kernels = g->kernels;
     if (g->prepacked) {
+        if (g->prepacked->format) return TKI_B_WIDENED;
         /* Converting in registers is repeated for each strip, so it suits only one. */
         bool in_registers = kernels->type == TK_F32 && g->m <= kernels->gemm->tile_rows;
         return g->prepacked->type == kernels->type || in_registers ? TKI_B_PREPACKED
@@ -91,7 +92,8 @@ static void choose_access(tki_gemm *g) {
     const tki_kernels *kernels = g->kernels;
     g->b_access = choose_b_access(g);
     g->row_unit = kernels->gemm->tile_rows;
-    g->column_unit = g->prepacked ? g->prepacked->panel_columns : kernels->gemm->tile_columns;
+    g->column_unit =
+        tki_max(g->prepacked ? g->prepacked->panel_columns : 0, kernels->gemm->tile_columns);
     g->stages_c = !tki_is_ready(kernels, g->c);
     g->stages_a = !tki_is_ready(kernels, g->a);
     if (g->b_access == TKI_B_STREAMED) {
@@ -233,6 +235,12 @@ void tki_gemm_plan(tki_gemm *g, tki_team *team, bool f64, const tk_view *a, cons
 
     gather_batch(g, a, b, out);
     if (b && g->n == 1 && g->m > 1) transpose_problem(g);
+    if (g->prepacked && packed_b->format && packed_b->compute == TK_COMPUTE_INT8) {
+        g->b_access = TKI_B_INTEGER;
+        g->num_tasks = 1;
+        tki_plan_integer(g, team);
+        return;
+    }
     choose_access(g);
     double nanoseconds = nanoseconds_of(g);
     g->threads = tki_threads_for(team, nanoseconds);

@@ -6,16 +6,7 @@
  * order. */
 #pragma once
 
-#include "../ops/operation.h"
-#include "gemm.h"
-
-/* Blocks of depth, one after the other; in each, panels of depth x tile_columns, zero-padded. */
-struct tk_prepacked {
-    const tki_isa *isa;
-    tk_dtype type;
-    int64_t k, n, block_depth, panel_columns, padded_n;
-    char *panels;
-};
+#include "prepacked.h"
 
 typedef enum {
     TKI_B_IN_PLACE,  /* small enough to read where it lies */
@@ -23,6 +14,7 @@ typedef enum {
     TKI_B_PREPACKED, /* in panels that the kernel reads */
     TKI_B_WIDENED,   /* in panels of a narrower type, converted a block at a time */
     TKI_B_STREAMED,  /* a is one row, so b is read once */
+    TKI_B_INTEGER,   /* in quantised panels, for the integer kernels */
 } tki_b_access;
 
 typedef struct {
@@ -46,6 +38,9 @@ typedef struct {
     /* Each item is cut into row_parts x column_parts pieces, in units of whole tiles. */
     int64_t row_parts, column_parts, row_unit, column_unit, num_tasks;
     int64_t worker_bytes, a_at, b_at, c_at, bias_at, sums_at;
+    struct {
+        int64_t part_rows, round_rows;
+    } integer;
     int64_t scratch_bytes;
     char *scratch;
     tki_batch_axis batch[TK_MAX_RANK]; /* innermost first */
@@ -73,8 +68,20 @@ void tki_gemm_run(const tki_gemm *gemm, tki_team *team, tki_gemm_data data, char
 void tki_fill_panels(const tki_kernels *kernels, int64_t depth, int64_t columns, tki_matrix b,
                      int64_t width, tk_dtype type, char *panels);
 
-/* The panels of the block that starts at row `top` and is `depth` deep, from `column` on. */
-static inline char *tki_prepacked_block(const tk_prepacked *b, int64_t top, int64_t depth,
-                                        int64_t column) {
-    return b->panels + (top * b->padded_n + column * depth) * tki_type_size(b->type);
+typedef struct {
+    tki_matrix a, b, c;
+} tki_item;
+
+static inline tki_item tki_item_at(const tki_gemm *g, int64_t item) {
+    tki_item found = {g->a, g->b, g->c};
+    for (const tki_batch_axis *axis = g->batch; item > 0; item /= axis->size, axis++) {
+        int64_t index = item % axis->size;
+        if (found.a.data) found.a.data += index * axis->a_stride;
+        if (found.b.data) found.b.data += index * axis->b_stride;
+        found.c.data += index * axis->c_stride;
+    }
+    return found;
 }
+
+void tki_plan_integer(tki_gemm *g, tki_team *team);
+void tki_run_integer(const tki_gemm *g, tki_team *team);

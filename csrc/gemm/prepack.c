@@ -1,7 +1,7 @@
 /* Prepacked matrices: into gemm's panels, and back out of them. */
 #include "plan.h"
 
-enum { TASK_COLUMNS = 128 }; /* a whole number of panels on every instruction set */
+static int64_t task_columns(const tk_prepacked *b) { return tki_round_up(128, b->panel_columns); }
 
 typedef struct {
     const tki_kernels *kernels;
@@ -13,11 +13,15 @@ typedef struct {
 static void move_block(void *argument, int64_t task, int worker) {
     const prepack_job *job = argument;
     const tk_prepacked *b = job->packed;
-    const int64_t across = tki_ceil_div(b->n, TASK_COLUMNS), width = b->panel_columns;
-    const int64_t top = task / across * b->block_depth, left = task % across * TASK_COLUMNS;
+    const int64_t across = tki_ceil_div(b->n, task_columns(b)), width = b->panel_columns;
+    const int64_t top = task / across * b->block_depth, left = task % across * task_columns(b);
     const int64_t depth = tki_min(b->block_depth, b->k - top);
-    const int64_t right = tki_min(left + TASK_COLUMNS, b->n);
+    const int64_t right = tki_min(left + task_columns(b), b->n);
     (void)worker;
+    if (b->format) {
+        tki_widen_quantized(b, top, left, depth, right - left, tki_at(job->plain, top, left));
+        return;
+    }
     if (job->packs) {
         tki_fill_panels(job->kernels, depth, right - left, tki_at(job->plain, top, left), width,
                         b->type, tki_prepacked_block(b, top, depth, left));
@@ -32,26 +36,37 @@ static void move_block(void *argument, int64_t task, int worker) {
 static void move_blocks(tki_team *team, const tk_prepacked *b, const tk_view *plain, bool packs) {
     bool f64 = b->type == TK_F64 || tki_is_f64(plain);
     prepack_job job = {f64 ? b->isa->f64 : b->isa->f32, b, tki_matrix_of(plain), packs};
-    int64_t tasks = tki_ceil_div(b->k, b->block_depth) * tki_ceil_div(b->n, TASK_COLUMNS);
-    int threads = tki_threads_for(team, 0.1 * (double)tk_private_prepacked_bytes(b));
+    int64_t tasks = tki_ceil_div(b->k, b->block_depth) * tki_ceil_div(b->n, task_columns(b));
+    int threads = tki_threads_for(team, 0.1 * (double)tk_prepacked_bytes(b));
     tki_parallel_for(team, threads, tasks, move_block, &job);
+}
+
+tk_prepacked *tki_new_prepacked(tk_prepacked b) {
+    const tki_kernels *kernels = b.type == TK_F64 ? b.isa->f64 : b.isa->f32;
+    const tki_format *format = tki_format_of(b.isa, b.format);
+    b.block_depth = tki_block_depth(b.k, b.type);
+    b.panel_columns = format ? TKI_PANEL_VECTORS * kernels->lanes : kernels->gemm->tile_columns;
+    b.padded_n = b.k ? tki_round_up(b.n, b.panel_columns) : 0;
+    if (__builtin_mul_overflow(format ? tki_ceil_div(b.k, format->weights) : b.k,
+                               format ? format->bytes : tki_type_size(b.type), &b.column_bytes))
+        return NULL;
+    int64_t total = 0;
+    tki_reserve(&total, 1, sizeof b);
+    const int64_t panels_at = tki_reserve(&total, b.padded_n, b.column_bytes);
+    char *memory = tki_allocate(total);
+    if (!memory) return NULL;
+    b.panels = memory + panels_at;
+    return memcpy(memory, &b, sizeof b);
 }
 
 tk_status tk_private_prepack(tk_context *ctx, const tk_view *b, tk_dtype type,
                              tk_prepacked **packed) {
     TKI_TEAM(team, ctx);
-    tk_prepacked made = {tki_current_isa(), type, b->shape[0], b->shape[1]};
-    made.block_depth = tki_block_depth(made.k, type);
-    made.panel_columns = (type == TK_F64 ? made.isa->f64 : made.isa->f32)->gemm->tile_columns;
-    made.padded_n = made.k ? tki_round_up(made.n, made.panel_columns) : 0;
-    int64_t total = 0;
-    tki_reserve(&total, 1, sizeof made);
-    int64_t panels_at = tki_reserve(&total, made.padded_n, made.k * tki_type_size(type));
-    char *memory = tki_allocate(total);
-    if (!memory) return TK_ERR_MEMORY;
-    made.panels = memory + panels_at;
-    move_blocks(team, &made, b, true);
-    *packed = memcpy(memory, &made, sizeof made);
+    tk_prepacked *made = tki_new_prepacked(
+        (tk_prepacked){tki_current_isa(), type, .k = b->shape[0], .n = b->shape[1]});
+    if (!made) return TK_ERR_MEMORY;
+    move_blocks(team, made, b, true);
+    *packed = made;
     return TK_OK;
 }
 
@@ -60,8 +75,10 @@ void tk_private_unprepack(tk_context *ctx, const tk_prepacked *packed, const tk_
     move_blocks(team, packed, out, false);
 }
 
-int64_t tk_private_prepacked_bytes(const tk_prepacked *packed) {
-    return packed->k * packed->padded_n * tki_type_size(packed->type);
-}
+int64_t tk_prepacked_rows(const tk_prepacked *b) { return b ? b->k : 0; }
+int64_t tk_prepacked_columns(const tk_prepacked *b) { return b ? b->n : 0; }
+tk_dtype tk_prepacked_type(const tk_prepacked *b) { return b ? b->type : TK_F32; }
+tk_format tk_prepacked_format(const tk_prepacked *b) { return b ? b->format : TK_UNQUANTIZED; }
+int64_t tk_prepacked_bytes(const tk_prepacked *b) { return b ? b->padded_n * b->column_bytes : 0; }
 
 void tk_prepacked_destroy(tk_prepacked *packed) { tki_free(packed); }

@@ -59,6 +59,18 @@ static void provide_b(const tki_gemm *g, const piece *p, int64_t top, int64_t le
     char *buffer = p->scratch + g->b_at;
     product->b_panel_stride = product->depth * kernels->gemm->tile_columns;
     product->b_depth_stride = kernels->gemm->tile_columns;
+    if (g->prepacked && g->prepacked->format) {
+        const int64_t width = kernels->gemm->tile_columns;
+        for (int64_t column = 0; column < product->columns; column += width) {
+            const int64_t first = p->first_column + left + column;
+            tki_widen_quantized(
+                g->prepacked, top, first, product->depth,
+                tki_min(width, g->prepacked->padded_n - first),
+                tki_dense(buffer + column * product->depth * kernels->size, kernels->type, width));
+        }
+        product->b = buffer;
+        return;
+    }
     if (g->prepacked) find_prepacked(g, p, top, left, product);
     if (g->b_access == TKI_B_PREPACKED) return;
 
@@ -168,32 +180,20 @@ static void run_piece(const tki_gemm *g, piece p) {
     if (g->stages_c) tki_move_block(kernels, p.rows, p.columns, p.c, out);
 }
 
-/* Where a part starts, when `size` is cut into `parts` in whole units. */
-static int64_t part_start(int64_t size, int64_t unit, int64_t parts, int64_t part) {
-    if (part == 0 || part == parts) return part ? size : 0;
-    return tki_part_start(tki_ceil_div(size, unit), parts, part) * unit;
-}
-
 static piece piece_at(const tki_gemm *g, int64_t number) {
     int64_t column_part = number % g->column_parts,
             row_part = number / g->column_parts % g->row_parts;
-    int64_t top = part_start(g->m, g->row_unit, g->row_parts, row_part);
-    int64_t left = part_start(g->n, g->column_unit, g->column_parts, column_part);
+    int64_t top = tki_unit_start(g->m, g->row_unit, g->row_parts, row_part);
+    int64_t left = tki_unit_start(g->n, g->column_unit, g->column_parts, column_part);
+    const tki_item item = tki_item_at(g, number / (g->column_parts * g->row_parts));
     piece p = {
-        .rows = part_start(g->m, g->row_unit, g->row_parts, row_part + 1) - top,
-        .columns = part_start(g->n, g->column_unit, g->column_parts, column_part + 1) - left,
+        .rows = tki_unit_start(g->m, g->row_unit, g->row_parts, row_part + 1) - top,
+        .columns = tki_unit_start(g->n, g->column_unit, g->column_parts, column_part + 1) - left,
         .first_column = left,
-        .a = tki_at(g->a, top, 0),
-        .b = tki_at(g->b, 0, left),
-        .c = tki_at(g->c, top, left),
+        .a = tki_at(item.a, top, 0),
+        .b = tki_at(item.b, 0, left),
+        .c = tki_at(item.c, top, left),
     };
-    int64_t item = number / (g->column_parts * g->row_parts);
-    for (const tki_batch_axis *axis = g->batch; item > 0; item /= axis->size, axis++) {
-        int64_t index = item % axis->size;
-        if (p.a.data) p.a.data += index * axis->a_stride;
-        if (p.b.data) p.b.data += index * axis->b_stride;
-        p.c.data += index * axis->c_stride;
-    }
     return p;
 }
 
@@ -216,7 +216,10 @@ void tki_gemm_run(const tki_gemm *plan, tki_team *team, tki_gemm_data data, char
     g.c.data = data.c;
     g.bias.data = (char *)data.bias;
     g.scratch = scratch;
-    tki_parallel_for(team, g.threads, g.num_tasks, run_task, &g);
+    if (g.b_access == TKI_B_INTEGER)
+        tki_run_integer(&g, team);
+    else
+        tki_parallel_for(team, g.threads, g.num_tasks, run_task, &g);
 }
 
 tk_status tk_private_gemm(tk_context *ctx, const tk_view *a, const tk_view *b,

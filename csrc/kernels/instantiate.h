@@ -2,6 +2,7 @@
  * target's file defines; it also names the COPY_KERNEL that it borrows. */
 #include "table.h"
 
+#include "formats/kernels.h"
 #include "gemm/kernels.h"
 #include "layout/kernels.h"
 #include "pointwise/kernels.h"
@@ -18,6 +19,7 @@ const tki_kernels TARGET = {
     .lanes = LANES,
     .copy = COPY_KERNEL,
     .convert = TARGET_NAME(convert),
+    .formats = &TARGET_NAME(formats),
     .gemm = &TARGET_NAME(gemm),
     .pointwise = &TARGET_NAME(pointwise),
     .rows = &TARGET_NAME(rows),

@@ -10,6 +10,7 @@
  * room in each row up to a whole number of vectors, which the kernel may read or overwrite. */
 #pragma once
 
+#include "formats/contract.h"
 #include "gemm/contract.h"
 #include "layout/contract.h"
 #include "pointwise/contract.h"
@@ -21,6 +22,7 @@ typedef struct {
     int size, lanes;
     tki_copy_kernel *copy;
     tki_convert_kernel *convert;
+    const tki_format_kernels *formats;
     const tki_gemm_kernels *gemm;
     const tki_pointwise_kernels *pointwise;
     const tki_row_kernels *rows;

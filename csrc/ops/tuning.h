@@ -24,6 +24,13 @@ static inline double tki_product_nanoseconds(const tki_kernels *kernels, double 
     return multiply_adds * 0.16 / kernels->lanes;
 }
 
+static inline double tki_integer_nanoseconds(const tki_isa *isa, double multiply_adds) {
+    return tki_product_nanoseconds(isa->f32, multiply_adds) * (isa->integer->feature ? 0.35 : 0.7);
+}
+
+/* For weights that are read once, and so come from beyond L2. */
+static inline double tki_stream_nanoseconds(double bytes) { return bytes * 0.03; }
+
 static inline double tki_pointwise_nanoseconds_per_byte(const tki_kernels *kernels,
                                                         tk_activation activation) {
     return kernels->pointwise->activations[activation.kind].is_costly ? 0.1 : 0.04;

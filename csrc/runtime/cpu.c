@@ -32,7 +32,8 @@ static unsigned detect_features(void) {
     const uint32_t saved = saved_registers();
     if (!has_all(extended.ebx, avx2) || !has_all(saved, xmm_ymm)) return 0;
     unsigned features = TKI_AVX2;
-    if (extended.eax >= 1 && has_all(cpuid(7, 1).eax, avx_vnni)) features |= TKI_AVX_VNNI;
+    if (TKI_ASSEMBLES_AVX_VNNI && extended.eax >= 1 && has_all(cpuid(7, 1).eax, avx_vnni))
+        features |= TKI_AVX_VNNI;
     if (TKI_EMULATED_AVX512) return features | TKI_AVX512 | TKI_AVX512_VNNI;
     if (!has_all(extended.ebx, avx512_f_dq_bw_vl) || !has_all(saved, opmask_zmm)) return features;
     return features | TKI_AVX512 | (has_all(extended.ecx, avx512_vnni) ? TKI_AVX512_VNNI : 0);

@@ -14,6 +14,8 @@
 #define PREFIXED(prefix, name) JOINED(prefix, name)
 #define TARGET_NAME(name) PREFIXED(TARGET, name)
 
+#define IGNORED __attribute__((unused))
+
 #define ZERO ((vec){0})
 
 /* A formula is one long chain of dependent steps, so several run side by side. */

@@ -30,7 +30,7 @@ typedef uint64_t real_uint;
 
 /* For code that is specialised by constant arguments. */
 #define INLINE static inline __attribute__((always_inline))
-#define NOINLINE static __attribute__((noinline))
+#define NOINLINE static __attribute__((noinline, unused))
 #ifdef __clang__
 #define UNROLL _Pragma("clang loop unroll(full)")
 #else

@@ -6,15 +6,23 @@
 
 extern const tki_kernels tki_avx512_f32, tki_avx512_f64, tki_avx2_f32, tki_avx2_f64;
 extern const tki_kernels tki_neon_f32, tki_neon_f64, tki_portable_f32, tki_portable_f64;
+extern const tki_integer_kernels tki_avx512_vnni_int8, tki_avx512_int8, tki_avx2_vnni_int8,
+    tki_avx2_int8;
+extern const tki_integer_kernels tki_neon_dotprod_int8, tki_neon_int8, tki_portable_int8;
 
+/* An entry with a feature comes just before the one without. */
 static const tki_isa BEST_FIRST[] = {
 #if TKI_X86
-    {"avx512", TKI_AVX512, &tki_avx512_f32, &tki_avx512_f64},
-    {"avx2", TKI_AVX2, &tki_avx2_f32, &tki_avx2_f64},
+    {"avx512", TKI_AVX512 | TKI_AVX512_VNNI, &tki_avx512_f32, &tki_avx512_f64,
+     &tki_avx512_vnni_int8},
+    {"avx512", TKI_AVX512, &tki_avx512_f32, &tki_avx512_f64, &tki_avx512_int8},
+    {"avx2", TKI_AVX2 | TKI_AVX_VNNI, &tki_avx2_f32, &tki_avx2_f64, &tki_avx2_vnni_int8},
+    {"avx2", TKI_AVX2, &tki_avx2_f32, &tki_avx2_f64, &tki_avx2_int8},
 #elif TKI_ARM64
-    {"neon", TKI_NEON, &tki_neon_f32, &tki_neon_f64},
+    {"neon", TKI_NEON | TKI_DOT_PRODUCT, &tki_neon_f32, &tki_neon_f64, &tki_neon_dotprod_int8},
+    {"neon", TKI_NEON, &tki_neon_f32, &tki_neon_f64, &tki_neon_int8},
 #endif
-    {"portable", 0, &tki_portable_f32, &tki_portable_f64},
+    {"portable", 0, &tki_portable_f32, &tki_portable_f64, &tki_portable_int8},
 };
 
 /* Racing threads store the same values, and the last of them is never 0. */
@@ -32,8 +40,11 @@ tki_cpu tki_this_cpu(void) {
 
 static const tki_isa *available_isa(int index) {
     const unsigned features = tki_this_cpu().features;
-    for (size_t i = 0; i < sizeof BEST_FIRST / sizeof *BEST_FIRST; i++)
-        if (!(BEST_FIRST[i].features & ~features) && index-- == 0) return &BEST_FIRST[i];
+    for (size_t i = 0; i < sizeof BEST_FIRST / sizeof *BEST_FIRST; i++) {
+        if (BEST_FIRST[i].features & ~features) continue;
+        if (index-- == 0) return &BEST_FIRST[i];
+        if (BEST_FIRST[i].integer->feature) i++;
+    }
     return NULL;
 }
 
@@ -62,4 +73,12 @@ tk_status tk_private_select_isa(const char *name) {
     const tki_isa *isa = named_isa(name);
     if (isa) atomic_store(&current, isa);
     return isa ? TK_OK : TK_ERR_ARGUMENT;
+}
+
+const char *tk_private_feature(void) { return tki_current_isa()->integer->feature; }
+
+bool tk_private_drop_feature(void) {
+    const tki_isa *isa = tki_current_isa();
+    if (isa->integer->feature) atomic_store(&current, isa + 1);
+    return isa->integer->feature != NULL;
 }

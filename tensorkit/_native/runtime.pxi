@@ -3,6 +3,8 @@
 cdef extern from "targets/dispatch.h" nogil:
     const char *tk_private_available_isa(int)
     tk_status tk_private_select_isa(const char *)
+    const char *tk_private_feature()
+    bint tk_private_drop_feature()
 
 
 def version():
@@ -22,6 +24,14 @@ def available_isas():
 
 def select_isa(const char *name):
     return succeeded(tk_private_select_isa(name))
+
+
+def features():
+    return [] if tk_private_feature() == NULL else [tk_private_feature()]
+
+
+def drop_feature():
+    return tk_private_drop_feature()
 
 
 def set_num_threads(int count):

@@ -1,39 +1,111 @@
 """Matrices in the layout that gemm reads fastest."""
 
-from typing import Self, final
+from typing import Any, Self, final
 
 import numpy as np
 
-from .._args.arrays import float_operands, require_rank
+from .._args.arrays import FLOAT32, FLOAT64, float_operands, require_rank
+from .._args.formats import Format, block_format, checked_blocks, first_outside, out_of_range
 from .._args.output import new_array
-from .._args.scalars import flag
+from .._args.scalars import choice, flag
 from .._args.types import Array, ArrayLike, DType, DTypeLike
 from .._native import _tensorkit
 from .._stored import Reduced, reduced
+from ..errors import ArgumentError
+
+_COMPUTES = ("int8", "float32")  # tk_compute
+
+
+def _compute_number(compute: str | None) -> int:
+    numbers = {name: number for number, name in enumerate(_COMPUTES)}
+    return 0 if compute is None else choice("compute", compute, numbers)
+
+
+def _refuse_overflow(b: Array, dtype: DType) -> None:
+    """A finite value must stay finite. The bounds are the largest that do not round to infinity."""
+    if dtype in (b.dtype, FLOAT64) or b.dtype == np.float16:
+        return
+    digits, exponent = {"float16": (11, 16), "bfloat16": (8, 128), "float32": (24, 128)}[dtype.name]
+    most = float(np.nextafter(2.0**exponent * (1 - 2.0 ** -(digits + 1)), 0))
+    # NaN makes both tests fail, and so leads to the full search.
+    if b.size == 0 or (-most <= float(b.min()) and float(b.max()) <= most):
+        return
+    if found := first_outside(b, -most, most, finite_only=True):
+        raise ArgumentError(f"b must fit in {dtype}, whose range is about ±{most:.3g}, got {found}")
 
 
 @final
 class PrepackedMatrix:
-    """An immutable k x n matrix in the kernel's layout. Made by `prepack`, and used by `gemm`.
+    """An immutable k x n matrix in the kernel's layout, for `gemm`.
 
-    It may be shared between threads, and pickled for another process or CPU.
+    It is made by `prepack` or `prepack_blocks`. It may be shared between threads, and pickled for
+    another process or CPU.
     """
 
-    __slots__ = ("__weakref__", "_like", "_packed")
+    __slots__ = ("__weakref__", "_compute", "_format", "_like", "_packed")
     _like: Array  # has the shape and type but one element, and stands in for b in gemm's checks
     _packed: _tensorkit.Prepacked
+    _format: Format | None
+    _compute: int
 
     def __new__(
-        cls, b: ArrayLike, *, trans_b: bool = False, dtype: DTypeLike | None = None
+        cls,
+        b: ArrayLike,
+        *,
+        trans_b: bool = False,
+        dtype: DTypeLike | None = None,
+        format: str | None = None,
+        compute: str | None = None,
     ) -> Self:
-        (matrix,), packed_type = float_operands(None, dtype, b=b)
+        if format is None and compute is not None:
+            raise ArgumentError(f"compute is for quantised weights, so {compute!r} needs a format")
+        if format is not None and dtype is not None:
+            raise ArgumentError("format and dtype each say how to keep b: pass one, got both")
+        (given,), packed_type = float_operands(None, dtype, b=b)
         transposes = flag("trans_b", trans_b)
-        require_rank("b", matrix, *(("n", "k") if transposes else ("k", "n")))
-        matrix = matrix.T if transposes else matrix
+        require_rank("b", given, *(("n", "k") if transposes else ("k", "n")))
+        matrix = given.T if transposes else given
+        if format is None:
+            packed = _tensorkit.prepack(matrix, np.empty(0, packed_type))
+            _refuse_overflow(given, packed_type)
+            return cls._holding(packed, matrix.shape, packed_type)
+        named, mode = block_format(format), _compute_number(compute)
+        quantized = _tensorkit.prepack_quantized(named.number, mode, matrix)
+        if quantized is None:
+            raise out_of_range("b", given, named)
+        return cls._holding(quantized, matrix.shape, FLOAT32, named, mode)
+
+    @classmethod
+    def _holding(
+        cls,
+        packed: _tensorkit.Prepacked,
+        shape: tuple[int, ...],
+        dtype: DType,
+        format: Format | None = None,
+        compute: int = 0,
+    ) -> Self:
         self = super().__new__(cls)
-        self._like = np.broadcast_to(np.zeros((), packed_type), matrix.shape)
-        self._packed = _tensorkit.Prepacked(matrix, self._like)
+        try:
+            self._like = np.broadcast_to(np.zeros((), dtype), shape)
+        except ValueError:  # an empty matrix takes no memory, however long its other side
+            raise ArgumentError(f"NumPy cannot hold a {dtype} matrix of shape {shape}") from None
+        self._packed, self._format, self._compute = packed, format, compute
         return self
+
+    @classmethod
+    def _from_blocks(cls, blocks: Any, format: str, compute: str | None, k: Any = None) -> Self:
+        """A pickle gives `k`, since its last blocks may be padded."""
+        named, mode = block_format(format), _compute_number(compute)
+        rows, weights = checked_blocks(blocks, named)
+        require_rank("blocks", rows, "n", "bytes in a row")
+        if k is None:
+            k = weights
+        elif type(k) is not int or not max(weights - named.weights, -1) < k <= weights:
+            raise ArgumentError(
+                f"this pickled PrepackedMatrix is damaged: k is {k!r} for rows of {weights} weights"
+            )
+        packed = _tensorkit.prepack_blocks(named.number, mode, k, rows)
+        return cls._holding(packed, (k, len(rows)), FLOAT32, named, mode)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -43,8 +115,18 @@ class PrepackedMatrix:
 
     @property
     def dtype(self) -> DType:
-        """The type in which the elements are kept."""
+        """The type in which the elements are kept; float32 if they are quantised."""
         return self._like.dtype
+
+    @property
+    def format(self) -> str | None:
+        """The format of the blocks, such as `"q4_0"`, or `None` for floats."""
+        return self._format and self._format.name
+
+    @property
+    def compute(self) -> str | None:
+        """The arithmetic of a quantised matrix, `"int8"` or `"float32"`, or `None` for floats."""
+        return self._format and _COMPUTES[self._compute]
 
     @property
     def nbytes(self) -> int:
@@ -52,20 +134,36 @@ class PrepackedMatrix:
         return self._packed.nbytes()
 
     def to_numpy(self) -> Array:
-        """A new k x n array of the elements."""
+        """A new k x n array of the elements, dequantised if need be."""
         result = new_array(self.shape, self.dtype)
         self._packed.unpack(result)
         return result
 
+    def __sizeof__(self) -> int:
+        return super().__sizeof__() + self.nbytes
+
     def __repr__(self) -> str:
-        return f"PrepackedMatrix(shape={self.shape}, dtype={self.dtype})"
+        kept = f"format={self.format!r}, compute={self.compute!r}" if self._format else None
+        return f"PrepackedMatrix(shape={self.shape}, {kept or f'dtype={self.dtype}'})"
 
     def __reduce__(self) -> Reduced:
-        return reduced("PrepackedMatrix", b=self.to_numpy())
+        if self._format is None:
+            return reduced("PrepackedMatrix", b=self.to_numpy())
+        k, n = self.shape
+        blocks = new_array((n, -(-k // self._format.weights) * self._format.size), np.dtype("u1"))
+        self._packed.unpack_blocks(blocks)
+        return reduced(
+            "PrepackedMatrix", 2, blocks=blocks, format=self.format, compute=self.compute, k=k
+        )
 
 
 def prepack(
-    b: ArrayLike, *, trans_b: bool = False, dtype: DTypeLike | None = None
+    b: ArrayLike,
+    *,
+    trans_b: bool = False,
+    dtype: DTypeLike | None = None,
+    format: str | None = None,
+    compute: str | None = None,
 ) -> PrepackedMatrix:
     """Copy a matrix once into the kernel's layout, for weights that are used many times.
 
@@ -76,7 +174,12 @@ def prepack(
     trans_b
         Whether `b` is stored transposed, as a dense layer's weights are.
     dtype
-        The type to keep the elements in; `b`'s by default. A half type halves the memory.
+        The type to keep the elements in; `b`'s by default. A half type halves the memory. A finite
+        value that is too large for it is an error.
+    format
+        In place of `dtype`, one of `quantize`'s formats. Blocks run along k, which may be any size.
+    compute
+        With a format, the arithmetic: see `prepack_blocks`.
 
     Examples
     --------
@@ -86,4 +189,27 @@ def prepack(
     >>> tk.gemm(np.ones((1, 3), np.float32), weights)
     array([[3., 3., 3., 3.]], dtype=float32)
     """
-    return PrepackedMatrix(b, trans_b=trans_b, dtype=dtype)
+    return PrepackedMatrix(b, trans_b=trans_b, dtype=dtype, format=format, compute=compute)
+
+
+def prepack_blocks(
+    blocks: ArrayLike, format: str, *, compute: str | None = None
+) -> PrepackedMatrix:
+    """Copy quantised weights, such as a GGUF file's `tensor.data`, into a k x n matrix for `gemm`.
+
+    Parameters
+    ----------
+    blocks
+        uint8: n rows of blocks, as a dense layer's weights are stored. Any bytes are valid.
+    format
+        As for `quantize`.
+    compute
+        `"int8"`, the default, rounds `a` to 8 bits with a scale for each 32 values, for speed.
+        `"float32"` multiplies `a` as it is by the dequantised weights.
+
+    Examples
+    --------
+    >>> tk.prepack_blocks(tk.quantize(np.ones((5, 64)), "q8_0"), "q8_0")
+    PrepackedMatrix(shape=(64, 5), format='q8_0', compute='int8')
+    """
+    return PrepackedMatrix._from_blocks(blocks, format, compute)

@@ -1,0 +1,88 @@
+/* The public functions of quantised weights. */
+#include "../gemm/gemm.h"
+#include "../gemm/quantize.h"
+#include "call.h"
+
+static const tki_format *known(tk_format format) {
+    return tki_current_isa() ? tk_private_format(format) : NULL;
+}
+
+int tk_block_weights(tk_format format) { return known(format) ? known(format)->weights : 0; }
+int tk_block_bytes(tk_format format) { return known(format) ? known(format)->bytes : 0; }
+
+static bool require_format(tki_call *call, tk_format format) {
+    return tki_require(call, known(format), TK_ERR_ARGUMENT, "format is unknown: %d", (int)format);
+}
+
+/* `rows` rows of k weights each. */
+static const tk_view *blocks_argument(tki_call *call, tki_access access, tk_format format,
+                                      int64_t rows, int64_t k, const void *blocks, int64_t stride) {
+    int64_t row_bytes = 0;
+    tki_require_size(call, k);
+    if (require_format(call, format) &&
+        tki_require(call, k % tk_block_weights(format) == 0, TK_ERR_SHAPE,
+                    "k must be a multiple of the block's %d weights, but is %" PRId64,
+                    tk_block_weights(format), k))
+        row_bytes = tki_count(call, "blocks", 2,
+                              (int64_t[]){k / tk_block_weights(format), tk_block_bytes(format)});
+    return tki_byte_rows_argument(call, "blocks", access, blocks, rows, row_bytes, stride);
+}
+
+static tk_status finish_quantizing(tki_call *call, const char *name, tk_format format,
+                                   tk_status status) {
+    tki_require(call, status != TK_ERR_ARGUMENT, status,
+                "%s holds NaN or a value outside [%g, %g], the range of %s", name,
+                known(format)->lowest, known(format)->highest, known(format)->name);
+    return tki_finish(call, status);
+}
+
+tk_status tk_quantize(tk_context *ctx, tk_format format, int64_t m, int64_t k, const void *x,
+                      tk_dtype type_x, int64_t stride_x, void *blocks, int64_t stride_blocks) {
+    tki_call call;
+    tki_begin(&call);
+    tki_require_size(&call, m);
+    const tk_view *out = blocks_argument(&call, TKI_WRITE, format, m, k, blocks, stride_blocks);
+    const tk_view *in = tki_matrix_argument(&call, "x", TKI_READ, x, type_x, m, k, stride_x);
+    if (!tki_accepts(&call)) return call.status;
+    return finish_quantizing(&call, "x", format, tk_private_quantize(ctx, format, in, out));
+}
+
+tk_status tk_dequantize(tk_context *ctx, tk_format format, int64_t m, int64_t k, const void *blocks,
+                        int64_t stride_blocks, void *y, tk_dtype type_y, int64_t stride_y) {
+    tki_call call;
+    tki_begin(&call);
+    tki_require_size(&call, m);
+    const tk_view *in = blocks_argument(&call, TKI_READ, format, m, k, blocks, stride_blocks);
+    const tk_view *out = tki_matrix_argument(&call, "y", TKI_WRITE, y, type_y, m, k, stride_y);
+    if (!tki_accepts(&call)) return call.status;
+    return tki_finish(&call, tk_private_dequantize(ctx, format, in, out));
+}
+
+tk_status tk_prepack_blocks(tk_context *ctx, tk_format format, tk_compute compute, int64_t k,
+                            int64_t n, const void *blocks, int64_t stride_blocks,
+                            tk_prepacked **packed) {
+    tki_call call;
+    tki_begin(&call);
+    tki_require_size(&call, n);
+    const tk_view *in = blocks_argument(&call, TKI_READ, format, n, k, blocks, stride_blocks);
+    tki_require_enum(&call, compute, TK_COMPUTE_FLOAT32, TK_ERR_ARGUMENT);
+    tki_require_pointer(&call, packed);
+    if (!tki_accepts(&call)) return call.status;
+    return tki_finish(&call, tk_private_prepack_blocks(ctx, format, compute, k, in, packed));
+}
+
+tk_status tk_prepack_quantized(tk_context *ctx, tk_format format, tk_compute compute,
+                               tk_trans trans_b, int64_t k, int64_t n, const void *b,
+                               tk_dtype type_b, int64_t ldb, tk_prepacked **packed) {
+    tki_call call;
+    tki_begin(&call);
+    tki_require_size(&call, k);
+    tki_require_size(&call, n);
+    require_format(&call, format);
+    tki_require_enum(&call, compute, TK_COMPUTE_FLOAT32, TK_ERR_ARGUMENT);
+    const tk_view *in = tki_operand_argument(&call, "b", trans_b, k, n, b, type_b, ldb);
+    tki_require_pointer(&call, packed);
+    if (!tki_accepts(&call)) return call.status;
+    return finish_quantizing(&call, "b", format,
+                             tk_private_prepack_quantized(ctx, format, compute, in, packed));
+}

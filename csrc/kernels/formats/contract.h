@@ -1,0 +1,36 @@
+/* The kernels of the quantised formats.
+ *
+ * They work on a "unit": one block from each column of a panel, which is TKI_PANEL_VECTORS vectors
+ * of float32 wide. A unit is those blocks transposed. It has a row for each 32-bit word of a block,
+ * and then a row for the block's lone float16, if it has one. So a lane is a column, and no kernel
+ * sums across lanes. A quantised panel is its units, end to end. */
+#pragma once
+
+#include "../matrix.h"
+
+enum {
+    TKI_PANEL_VECTORS = 2,
+    TKI_MAX_PANEL_COLUMNS = 32,
+    TKI_NUM_FORMATS = TK_Q4_K + 1,
+    TKI_SPAN = 32, /* the values of a row of `a` that share a scale */
+};
+
+typedef struct {
+    const char *name;
+    int weights, bytes;    /* in a block */
+    float lowest, highest; /* the values that its float16 scales reach */
+
+    /* Between `count` blocks that are `stride` bytes apart and a unit, whose other columns are 0.
+     */
+    void (*interleave)(int64_t count, const char *blocks, int64_t stride, char *unit);
+    void (*deinterleave)(int64_t count, const char *unit, char *blocks, int64_t stride);
+    /* From a packed matrix of `weights` x a panel's columns, all in range. Its bits are the same on
+     * every instruction set. */
+    void (*quantize)(const float *x, char *unit);
+    /* `depth` rows of one vector of a panel, from `top` on, which is a multiple of TKI_SPAN. */
+    void (*widen)(const char *panel, int vector, int64_t top, int64_t depth, tki_rows out);
+} tki_format;
+
+typedef struct {
+    const tki_format *formats[TKI_NUM_FORMATS]; /* by tk_format; none in a float64 table */
+} tki_format_kernels;

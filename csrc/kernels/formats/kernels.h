@@ -1,0 +1,109 @@
+/* A target's table of formats: each one's decoder and quantiser, in loops that all of them share.
+ */
+#pragma once
+
+#include "../../simd/simd.h"
+#include "contract.h"
+
+#if REAL_BITS == 32
+#include "all.h"
+
+_Static_assert((int)PANEL_COLUMNS <= (int)TKI_MAX_PANEL_COLUMNS, "operations size buffers by this");
+
+typedef uint32_t rearranger(int word, uint32_t bits, bool into_unit);
+
+/* Blocks are little-endian on every CPU. */
+INLINE uint32_t read_bytes(const char *p, int count) {
+    uint32_t bits = 0;
+    memcpy(&bits, p, count);
+    return tki_little_endian(bits);
+}
+
+INLINE void write_bytes(char *p, int count, uint32_t bits) {
+    bits = tki_little_endian(bits);
+    memcpy(p, &bits, count);
+}
+
+/* Where a block's words start. Its lone float16 is before them or, if that is 0, after them. */
+INLINE void move_unit(decoder f, int words_at, rearranger *rearranged, int64_t count, char *blocks,
+                      int64_t stride, char *unit, bool into_unit) {
+    const int num_words = f.bytes / 4, half_at = words_at ? 0 : 4 * num_words;
+    uint16_t *halves_row = (uint16_t *)(unit + num_words * WORD_ROW);
+    if (into_unit && count < PANEL_COLUMNS) memset(unit, 0, f.bytes * PANEL_COLUMNS);
+    for (int word = 0; word < num_words; word++) {
+        uint32_t *row = (uint32_t *)(unit + word * WORD_ROW), bits[PANEL_COLUMNS] = {0};
+        char *in_block = blocks + words_at + 4 * word;
+        for (int64_t i = 0; i < count; i++)
+            bits[i] = into_unit ? read_bytes(in_block + i * stride, 4) : row[i];
+        for (int i = 0; rearranged && i < PANEL_COLUMNS; i++)
+            bits[i] = rearranged(word, bits[i], into_unit);
+        if (into_unit) memcpy(row, bits, sizeof bits);
+        for (int64_t i = 0; !into_unit && i < count; i++)
+            write_bytes(in_block + i * stride, 4, bits[i]);
+    }
+    for (int64_t i = 0; f.bytes % 4 && i < count; i++)
+        if (into_unit)
+            halves_row[i] = (uint16_t)read_bytes(blocks + i * stride + half_at, 2);
+        else
+            write_bytes(blocks + i * stride + half_at, 2, halves_row[i]);
+}
+
+INLINE void widen(decoder f, const char *panel, int vector, int64_t top, int64_t depth,
+                  tki_rows out) {
+    for (int64_t first = 0; first < depth; first += f.group) {
+        const uint64_t weight = top + first;
+        const columns at = {(char *)panel + weight / f.weights * f.bytes * PANEL_COLUMNS, vector};
+        const int group = weight % f.weights / f.group;
+        const vec scale = f.scale(at, group), min = f.min ? f.min(at, group) : ZERO;
+        UNROLL for (int step = 0; step < f.group / 4; step++) {
+            const words codes = f.codes(at, group, step);
+            UNROLL for (int i = 0; i < 4; i++) {
+                const vec value = scale * from_ints((codes >> (8 * i) & 255) - f.offset);
+                const int64_t row = first + 4 * step + i;
+                if (row < depth) vec_store(row_of(out, row), f.min ? value - min : value);
+            }
+        }
+    }
+}
+
+/* C has no other way to make a function of a constant. */
+#define FORMAT(name, f, weights, bytes, words_at, rearranged, lowest, highest)                     \
+    static void name##_interleave(int64_t count, const char *blocks, int64_t stride, char *unit) { \
+        move_unit(f, words_at, rearranged, count, (char *)blocks, stride, unit, true);             \
+    }                                                                                              \
+    static void name##_deinterleave(int64_t count, const char *unit, char *blocks,                 \
+                                    int64_t stride) {                                              \
+        move_unit(f, words_at, rearranged, count, blocks, stride, (char *)unit, false);            \
+    }                                                                                              \
+    static void name##_quantize_unit(const float *x, char *unit) {                                 \
+        NO_UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++)                                      \
+            name##_quantize(x + v * LANES, (columns){unit, v});                                    \
+    }                                                                                              \
+    static void name##_widen(const char *panel, int vector, int64_t top, int64_t depth,            \
+                             tki_rows out) {                                                       \
+        widen(f, panel, vector, top, depth, out);                                                  \
+    }                                                                                              \
+    static const tki_format name = {#name,                                                         \
+                                    weights,                                                       \
+                                    bytes,                                                         \
+                                    65504.0f * (lowest),                                           \
+                                    65504.0f * (highest),                                          \
+                                    name##_interleave,                                             \
+                                    name##_deinterleave,                                           \
+                                    name##_quantize_unit,                                          \
+                                    name##_widen}
+
+FORMAT(q8_0, Q8_0, 32, 34, 2, q8_0_rearranged, -128, 128);
+FORMAT(q5_0, Q5_0, 32, 22, 2, q5_0_rearranged, -16, 16);
+FORMAT(q4_0, Q4_0, 32, 18, 2, NULL, -8, 8);
+FORMAT(q6_k, Q6_K, 256, 210, 0, NULL, -32 * 128, 32 * 128);
+FORMAT(q4_k, Q4_K, 256, 144, 0, NULL, -63, 63 * 14);
+
+const tki_format_kernels TARGET_NAME(formats) = {{[TK_Q8_0] = &q8_0,
+                                                  [TK_Q5_0] = &q5_0,
+                                                  [TK_Q4_0] = &q4_0,
+                                                  [TK_Q6_K] = &q6_k,
+                                                  [TK_Q4_K] = &q4_k}};
+#else
+const tki_format_kernels TARGET_NAME(formats) = {{NULL}};
+#endif

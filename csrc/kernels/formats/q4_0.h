@@ -1,0 +1,22 @@
+/* q4_0: a float16 scale, then 16 bytes. Byte j holds codes j and j + 16. */
+#pragma once
+
+#include "fit.h"
+
+static inline words q4_0_codes(columns at, IGNORED int group, int step) {
+    return nibbles(load_word(at, step % 4), step / 4);
+}
+
+static inline vec q4_0_scale(columns at, IGNORED int group) {
+    return vec_load_as(TK_F16, half_after(at, 4));
+}
+
+#define Q4_0 ((decoder){32, 18, 32, 4, 8, q4_0_codes, q4_0_scale})
+
+static inline void q4_0_quantize(const real *x, columns at) {
+    const grid g = fit_around_zero(x, 32, 8, 2, true);
+    words steps[8];
+    encode(x, 32, &g, steps);
+    for (int word = 0; word < 4; word++) store_word(at, word, steps[word] | steps[word + 4] << 4);
+    vec_store_as(TK_F16, half_after(at, 4), g.scale);
+}

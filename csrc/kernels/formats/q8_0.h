@@ -1,0 +1,26 @@
+/* q8_0: a float16 scale, then 32 signed bytes. A unit holds them unsigned. */
+#pragma once
+
+#include "fit.h"
+
+static inline words q8_0_codes(columns at, IGNORED int group, int step) {
+    return load_word(at, step);
+}
+
+static inline vec q8_0_scale(columns at, IGNORED int group) {
+    return vec_load_as(TK_F16, half_after(at, 8));
+}
+
+#define Q8_0 ((decoder){32, 34, 32, 8, 128, q8_0_codes, q8_0_scale})
+
+static inline uint32_t q8_0_rearranged(IGNORED int word, uint32_t bits, IGNORED bool into_unit) {
+    return bits ^ each_byte(128);
+}
+
+static inline void q8_0_quantize(const real *x, columns at) {
+    const grid g = fit_around_zero(x, 32, 128, 1, true);
+    words steps[8];
+    encode(x, 32, &g, steps);
+    for (int step = 0; step < 8; step++) store_word(at, step, steps[step]);
+    vec_store_as(TK_F16, half_after(at, 8), g.scale);
+}

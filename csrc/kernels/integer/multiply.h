@@ -1,0 +1,91 @@
+/* The integer product. A tile is a strip of a by one panel of b, whose codes it decodes in
+ * registers. A group's integer sums are exact, and groups are added in order, so every tile shape
+ * gives the same bits. */
+#pragma once
+
+#include "rounding.h"
+
+/* One strip streams its panel this far ahead. Several share out the fetching of the next panel. */
+enum { STREAM_AHEAD = 3072 };
+
+typedef struct {
+    uintptr_t at;
+    int64_t step, lines; /* for each group */
+} prefetcher;
+
+typedef ints tile_sums[INTEGER_TILE_ROWS][TKI_PANEL_VECTORS];
+
+#define FOR_TILE(rows)                                                                             \
+    UNROLL for (int r = 0; r < (rows); r++) UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++)
+
+/* `part` says which of the span's groups this is. */
+INLINE void sum_group(decoder f, int rows, char *unit, int group, const tki_span *a, int part,
+                      tile_sums sums) {
+    const int steps = f.group / 4, run = dot4_run(f.bits) < steps ? dot4_run(f.bits) : steps;
+    tile_sums partial;
+    FOR_TILE(rows) sums[r][v] = (ints){0} + (offset_in_sums(f) ? a[r].starts[part] : 0);
+    UNROLL for (int step = 0; step < steps; step++) {
+        words codes[TKI_PANEL_VECTORS];
+        /* Or the compiler keeps a word for its other nibbles, and spills sums to make room. */
+        if (rows > 2) __asm__ volatile("" : "+r"(unit));
+        UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++) {
+            codes[v] = f.codes((columns){unit, v}, group, step);
+        }
+        FOR_TILE(rows) {
+            uint32_t four;
+            memcpy(&four, a[r].codes + part * f.group + 4 * step, sizeof four);
+            if (step % run == 0) partial[r][v] = dot4_begin(sums[r][v]);
+            partial[r][v] =
+                dot4(f.bits, partial[r][v], codes[v], (words){0} + tki_little_endian(four));
+            if (step % run == run - 1) sums[r][v] = dot4_end(sums[r][v], partial[r][v]);
+        }
+    }
+}
+
+INLINE void multiply_tile(decoder f, int rows, const tki_integer_product *p, const tki_span *a,
+                          const char *panel, prefetcher *ahead, tki_rows out) {
+    const int parts = TKI_SPAN / f.group, groups_in_unit = f.weights / f.group;
+    vec totals[INTEGER_TILE_ROWS][TKI_PANEL_VECTORS];
+    FOR_TILE(rows) totals[r][v] = ZERO;
+    NO_UNROLL for (uint64_t index = 0; index < (uint64_t)p->spans * parts; index++) {
+        char *unit = (char *)panel + index / groups_in_unit * f.bytes * PANEL_COLUMNS;
+        const int group = index % groups_in_unit;
+        const tki_span *spans = a + index / parts * rows;
+        NO_UNROLL for (int64_t line = 0; line < ahead->lines; line++) {
+            prefetch_far((const void *)ahead->at, line * TKI_CACHE_LINE);
+        }
+        ahead->at += ahead->step;
+        tile_sums sums;
+        sum_group(f, rows, unit, group, spans, index % parts, sums);
+        UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++) {
+            const vec scale = f.scale((columns){unit, v}, group);
+            const vec min = f.min ? -f.min((columns){unit, v}, group) : ZERO;
+            UNROLL for (int r = 0; r < rows; r++) {
+                /* The weights' scale goes first, since that product cannot overflow. */
+                const vec scaled = from_ints((words)sums[r][v]) * scale;
+                totals[r][v] = vec_fma(scaled, vec_splat(spans[r].scale), totals[r][v]);
+                if (f.min) totals[r][v] = vec_fma(min, vec_splat(spans[r].sum), totals[r][v]);
+            }
+        }
+    }
+    FOR_TILE(rows) vec_store(row_of(out, r) + v * LANES, totals[r][v]);
+}
+
+INLINE void multiply(decoder f, const tki_integer_product *restrict p) {
+    const int64_t strips = tki_ceil_div(p->rows, INTEGER_TILE_ROWS);
+    prefetcher ahead = {.step =
+                            tki_ceil_div(f.bytes * PANEL_COLUMNS * f.group / f.weights, strips)};
+    ahead.lines = tki_ceil_div(ahead.step, TKI_CACHE_LINE);
+    for (int64_t index = 0; index < p->panels; index++) {
+        const char *panel = p->b + index * p->panel_bytes;
+        ahead.at = (uintptr_t)panel + (strips == 1 ? STREAM_AHEAD : p->panel_bytes);
+        for (int64_t top = 0; top < p->rows; top += INTEGER_TILE_ROWS) {
+            const tki_span *a = p->a + top * p->spans;
+            const tki_rows out = {row_of(p->sums, top) + index * PANEL_COLUMNS, p->sums.stride};
+            const int64_t left = tki_min(p->rows - top, INTEGER_TILE_ROWS);
+            UNROLL for (int rows = 1; rows <= INTEGER_TILE_ROWS; rows++) {
+                if (left == rows) multiply_tile(f, rows, p, a, panel, &ahead, out);
+            }
+        }
+    }
+}

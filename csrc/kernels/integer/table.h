@@ -1,0 +1,32 @@
+/* Compiles the integer kernels for one target, and fills its table. The target's file defines what
+ * simd.h and dot4.h ask for. */
+#include "../formats/all.h"
+#include "multiply.h"
+
+#define FORMAT(name, f)                                                                            \
+    static void name##_round_row(int64_t count, const float *x, tki_span *spans, int64_t stride) { \
+        round_row(f, count, x, spans, stride);                                                     \
+    }                                                                                              \
+    __attribute__((flatten)) static void name##_multiply(const tki_integer_product *p) {           \
+        multiply(f, p);                                                                            \
+    }
+
+FORMAT(q8_0, Q8_0)
+FORMAT(q5_0, Q5_0)
+FORMAT(q4_0, Q4_0)
+FORMAT(q6_k, Q6_K)
+FORMAT(q4_k, Q4_K)
+
+SIMD_END
+
+const tki_integer_kernels TARGET = {
+    DOT4_FEATURE,
+    INTEGER_TILE_ROWS,
+    {
+        [TK_Q8_0] = {q8_0_round_row, q8_0_multiply},
+        [TK_Q5_0] = {q5_0_round_row, q5_0_multiply},
+        [TK_Q4_0] = {q4_0_round_row, q4_0_multiply},
+        [TK_Q6_K] = {q6_k_round_row, q6_k_multiply},
+        [TK_Q4_K] = {q4_k_round_row, q4_k_multiply},
+    },
+};

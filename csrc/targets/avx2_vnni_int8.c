@@ -1,0 +1,10 @@
+#include "../common.h"
+
+#if TKI_X86
+#define REAL_BITS 32
+#define TARGET tki_avx2_vnni_int8
+#define SIMD_HEADER "avx2.h"
+#define HAS_DOT4 1
+#define INTEGER_TILE_ROWS 4
+#include "../kernels/integer/table.h"
+#endif

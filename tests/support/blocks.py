@@ -1,0 +1,46 @@
+"""Quantised blocks for the tests, and what the gguf package reads in them."""
+
+import numpy as np
+import pytest
+from support import F32, random_bytes
+
+# Weights and bytes in a block.
+BLOCKS = {
+    "q8_0": (32, 34),
+    "q5_0": (32, 22),
+    "q4_0": (32, 18),
+    "q6_k": (256, 210),
+    "q4_k": (256, 144),
+}
+HALVES_AT = {"q6_k": [208], "q4_k": [0, 2]}
+
+each_format = pytest.mark.parametrize("format", BLOCKS)
+
+
+def random_blocks(shape, format, finite=True, seed=0):
+    """`shape` counts blocks. Unless `finite`, the float16 scales too are any bits."""
+    size = BLOCKS[format][1]
+    blocks = random_bytes((*shape, size), np.uint8, seed)
+    for at in HALVES_AT.get(format, [0]) if finite else []:
+        blocks[..., at + 1] = blocks[..., at + 1] & 0x87 | 0x20
+    return blocks.reshape(*shape[:-1], shape[-1] * size)
+
+
+def reference_weights(blocks, format):
+    gguf = pytest.importorskip("gguf")
+    weights, size = BLOCKS[format]
+    if blocks.size == 0:
+        return np.empty((*blocks.shape[:-1], blocks.shape[-1] // size * weights), F32)
+    with np.errstate(all="ignore"):
+        return gguf.dequantize(blocks, gguf.GGMLQuantizationType[format.upper()])
+
+
+def rounded_to_8_bits(a):
+    """In float64, what compute="int8" makes of the rows of `a`."""
+    k = a.shape[-1]
+    padded = np.zeros((*a.shape[:-1], -(-k // 32) * 32), F32)
+    padded[..., :k] = a
+    spans = padded.reshape(*a.shape[:-1], -1, 32)
+    scales = np.abs(spans).max(-1, keepdims=True) / F32.type(127)
+    codes = np.rint(spans / np.where(scales == 0, 1, scales)).clip(-127, 127)
+    return (codes.astype(float) * scales).reshape(padded.shape)[..., :k]
