@@ -8,6 +8,8 @@ enum { STAGED_TILE = 2048, CROSSING_TILE = 4096, DIRECT_TILE = 8192 };
 /* Rows shorter than this would leave lanes idle, so they are staged end to end, as one. */
 enum { SHORT_ROW = 32 };
 
+enum { OPERANDS = 3 };
+
 typedef struct {
     const tki_kernels *kernels;
     tki_pointwise scales;
@@ -17,36 +19,77 @@ typedef struct {
     tki_activation_part part;
 
     int num_operands;
-    bool flattens, staged[TKI_MAX_OPERANDS];
+    bool flattens;
+    bool staged[OPERANDS],
+        repeats[OPERANDS]; /* the second: a row is one value, and is not filled */
     char *scratch;
     int64_t buffer_bytes;
 } pointwise_job;
+
+static char *buffer_of(const pointwise_job *job, int worker, int operand) {
+    return job->scratch + (worker * OPERANDS + operand) * job->buffer_bytes;
+}
+
+static tki_rows staged_input(const pointwise_job *job, const tki_tile *tile, int operand,
+                             char *buffer) {
+    const tki_matrix input = tile->operands[operand];
+    const bool one_row = input.row_stride == 0 && (!job->flattens || job->repeats[operand]);
+    const int64_t columns = job->repeats[operand] ? 1 : tile->columns;
+    tki_move_block(job->kernels, one_row ? 1 : tile->rows, columns, input,
+                   tki_dense(buffer, job->kernels->type, columns));
+    return (tki_rows){buffer, one_row ? 0 : columns};
+}
 
 static void run_tile(void *argument, const tki_tile *tile, int worker) {
     const pointwise_job *job = argument;
     const tki_kernels *kernels = job->kernels;
     tki_pointwise operands = job->scales;
     tki_rows *rows[] = {&operands.out, &operands.first, &operands.second};
-    for (int i = 0; i < job->num_operands; i++) {
-        *rows[i] = tki_rows_of(kernels, tile->operands[i]);
-        if (!job->staged[i]) continue;
-        char *buffer = job->scratch + (worker * TKI_MAX_OPERANDS + i) * job->buffer_bytes;
-        bool repeats = i > 0 && !job->flattens && tile->operands[i].row_stride == 0;
-        *rows[i] = (tki_rows){buffer, repeats ? 0 : tile->columns};
-        if (i > 0 || operands.beta != 0)
-            tki_move_block(kernels, repeats ? 1 : tile->rows, tile->columns, tile->operands[i],
-                           tki_dense(buffer, kernels->type, tile->columns));
-    }
+    for (int i = 1; i < job->num_operands; i++)
+        *rows[i] = job->staged[i] ? staged_input(job, tile, i, buffer_of(job, worker, i))
+                                  : tki_rows_of(kernels, tile->operands[i]);
+    const tki_matrix result =
+        job->staged[0] ? tki_dense(buffer_of(job, worker, 0), kernels->type, tile->columns)
+                       : tile->operands[0];
+    if (job->staged[0] && operands.beta != 0)
+        tki_move_block(kernels, tile->rows, tile->columns, tile->operands[0], result);
+    operands.out = tki_rows_of(kernels, result);
     operands.rows = job->flattens ? 1 : tile->rows;
     operands.columns = job->flattens ? tile->rows * tile->columns : tile->columns;
+    operands.first_repeats = job->repeats[1], operands.second_repeats = job->repeats[2];
     if (job->combines)
         kernels->pointwise->combine(&operands, job->op);
     else
         kernels->pointwise->activate(&operands, job->activation, job->part);
     if (job->staged[0])
-        tki_move_block(kernels, tile->rows, tile->columns,
-                       tki_dense(operands.out.data, kernels->type, tile->columns),
-                       tile->operands[0]);
+        tki_move_block(kernels, tile->rows, tile->columns, result, tile->operands[0]);
+}
+
+static bool needs_float64(const pointwise_job *job, const tk_view *const views[OPERANDS]) {
+    const tki_pointwise *s = &job->scales;
+    return tki_is_f64(views[0]) || tki_is_f64(views[1]) || tki_is_f64(views[2]) ||
+           !tki_fits_float32(s->first_scale) || !tki_fits_float32(s->second_scale) ||
+           !tki_fits_float32(s->beta) ||
+           (tk_private_activation_has_parameter(job->activation.kind) &&
+            !tki_fits_float32(job->activation.parameter));
+}
+
+/* Returns whether any operand is staged. */
+static bool plan_staging(pointwise_job *job, const tki_walk *walk) {
+    const int64_t columns = tki_walk_columns(walk);
+    bool stages = false;
+    job->flattens = columns < SHORT_ROW && tki_walk_rows(walk) > 1;
+    for (int i = 0; i < job->num_operands; i++) {
+        const tki_matrix m = walk->first_tile[i];
+        job->repeats[i] =
+            job->combines && i > 0 && m.column_stride == 0 && !(job->flattens && m.row_stride != 0);
+        job->staged[i] = job->repeats[i]
+                             ? m.type != job->kernels->type
+                             : !tki_is_ready(job->kernels, m) ||
+                                   (job->flattens && m.row_stride != columns * job->kernels->size);
+        stages |= job->staged[i];
+    }
+    return stages;
 }
 
 static tk_status run(tki_team *team, pointwise_job *job, const tk_view *out, const tk_view *first,
@@ -56,28 +99,23 @@ static tk_status run(tki_team *team, pointwise_job *job, const tk_view *out, con
     job->num_operands = second ? 3 : 2;
     tki_walk_plan(&walk, job->num_operands, views, false);
     if (walk.elements == 0) return TK_OK;
-    job->kernels = tki_kernels_for(tki_is_f64(out) || tki_is_f64(first) || tki_is_f64(second));
+    job->kernels = tki_kernels_for(needs_float64(job, views));
 
-    int64_t columns = tki_walk_columns(&walk), size = job->kernels->size;
-    bool stages = false;
-    job->flattens = columns < SHORT_ROW && tki_walk_rows(&walk) > 1;
-    for (int i = 0; i < job->num_operands; i++) {
-        job->staged[i] = !tki_is_ready(job->kernels, walk.first_tile[i]) ||
-                         (job->flattens && walk.first_tile[i].row_stride != columns * size);
-        stages |= job->staged[i];
-    }
-    const int64_t area = !stages ? DIRECT_TILE : walk.crosses ? CROSSING_TILE : STAGED_TILE;
+    const int64_t size = job->kernels->size;
+    const bool stages = plan_staging(job, &walk);
+    const double per_byte = tki_pointwise_nanoseconds_per_byte(job->kernels, job->activation);
+    const int threads = tki_threads_for(team, (double)walk.elements * size * per_byte);
+    const int64_t area = stages        ? (walk.crosses ? CROSSING_TILE : STAGED_TILE)
+                         : threads > 1 ? DIRECT_TILE
+                                       : 64 * DIRECT_TILE;
     tki_walk_cut_area(&walk, area);
     job->buffer_bytes = area * size;
-
-    double per_byte = tki_pointwise_nanoseconds_per_byte(job->kernels, job->activation);
-    int threads = tki_threads_for(team, (double)walk.elements * size * per_byte);
     if (stages) {
-        job->scratch = tki_scratch_acquire(threads * TKI_MAX_OPERANDS * job->buffer_bytes);
+        job->scratch = tki_scratch_acquire(threads * OPERANDS * job->buffer_bytes);
         if (!job->scratch) return TK_ERR_MEMORY;
     }
     tki_walk_run(team, threads, &walk, run_tile, job);
-    tki_scratch_release(job->scratch);
+    if (stages) tki_scratch_release(job->scratch);
     return TK_OK;
 }
 

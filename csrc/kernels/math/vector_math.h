@@ -20,6 +20,12 @@ INLINE vec keep_nan(vec x, vec y) { return vec_select(x != x, x, y); }
 static inline vec minimum(vec a, vec b) { return vec_select(b != b, b, vec_at_most(a, b)); }
 static inline vec maximum(vec a, vec b) { return vec_select(b != b, b, vec_at_least(a, b)); }
 
+/* a * b, for a product that is only a correction to 1. Where it is too small to count it is not
+ * subnormal, which would make it and the next step slow on many CPUs. */
+INLINE vec nonzero_product(vec a, vec b) {
+    return vec_fma(a, b, vec_splat(BY_PRECISION(0x1p-36f, 0x1p-70)));
+}
+
 /* The arguments at which 2^n below is exactly 0 and exactly infinity. */
 static const real EXP_LOWEST = BY_PRECISION(-88.0f, -709.0);
 static const real EXP_HIGHEST = BY_PRECISION(88.7f, 709.7);
@@ -42,7 +48,7 @@ INLINE exp_parts split_exp(vec x, vec high, const vec *low) {
     r = vec_fma(n, vec_splat(-ln2_low), low ? r + *low : r);
     return (exp_parts){
         .scale = (vec)((vec_bits)biased << BY_PRECISION(23, 52)),
-        .fraction = vec_fma(POLYNOMIAL(EXP_POLYNOMIAL, r), r * r, r),
+        .fraction = vec_fma(nonzero_product(POLYNOMIAL(EXP_POLYNOMIAL, r), r), r, r),
     };
 }
 
@@ -65,7 +71,7 @@ INLINE vec one_plus_exp(exp_parts e) { return vec_fma(e.scale, 1 + e.fraction, v
 /* For x in [0, 1]. log(1 + x) = 2 atanh(s) with s = x / (2 + x), and 2 s = x - s x: starting from
  * the exact x leaves the rounding of s only in a small correction. */
 INLINE vec vec_log1p(vec x) {
-    vec s = x / (2 + x), z = s * s;
+    vec s = x / (2 + x), z = nonzero_product(s, s);
     return vec_fma(s, vec_fma(z, POLYNOMIAL(ATANH_POLYNOMIAL, z), -x), x);
 }
 
@@ -79,7 +85,7 @@ typedef struct {
 } normal_parts;
 
 INLINE normal_parts split_normal(vec a) {
-    vec exponent = (real)-0.5 * a * a;
+    vec exponent = nonzero_product((real)-0.5 * a, a);
     exp_parts e = split_exp(exponent, exponent, NULL);
     vec bell = vec_fma(e.scale, e.fraction, e.scale);
     vec inverse = 1 / (a + NORMAL_TAIL_PIVOT);

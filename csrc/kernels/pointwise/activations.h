@@ -109,15 +109,16 @@ static const real GELU_REACH = BY_PRECISION(9.9f, 21.0);
  * which is small around x = -2.4, where the bound is tightest. */
 ACTIVATION gelu_tanh(vec x, IGNORED vec p) {
     vec near = clamp(x, -GELU_REACH, GELU_REACH), high = -2 * near;
-    vec low = near * vec_fma(near * near, vec_splat(-GELU_CUBIC),
+    vec low = near * vec_fma(nonzero_product(near, near), vec_splat(-GELU_CUBIC),
                              vec_splat(0.40423087839426928824 /* 2 - GELU_LINEAR */));
     vec y = x / one_plus_exp(split_exp(high + low, high, &low));
     return vec_select(x < -GELU_REACH, ZERO, y);
 }
 ACTIVATION gelu_tanh_slope(vec x, IGNORED vec p) {
     x = clamp(x, -2 * GELU_REACH, 2 * GELU_REACH);
-    vec z = x * vec_fma(x * x, vec_splat(GELU_CUBIC), vec_splat(GELU_LINEAR));
-    return gated_slope(z, x * vec_fma(x * x, vec_splat(3 * GELU_CUBIC), vec_splat(GELU_LINEAR)));
+    vec square = nonzero_product(x, x);
+    vec z = x * vec_fma(square, vec_splat(GELU_CUBIC), vec_splat(GELU_LINEAR));
+    return gated_slope(z, x * vec_fma(square, vec_splat(3 * GELU_CUBIC), vec_splat(GELU_LINEAR)));
 }
 
 static const tki_activation_info ACTIVATIONS[] = {
@@ -144,19 +145,35 @@ typedef struct {
 INLINE void apply(activation_call call, unary *value, unary *slope, unary *slope_from_y) {
     const tki_pointwise *o = call.operands;
     if (call.part == TKI_VALUE && o->first_scale == 1 && o->beta == 0)
-        map(o, (formula){.f = value}, call.parameter);
-    else if (call.part == TKI_VALUE)
-        map(o, (formula){.f = value, .scaled = true}, call.parameter);
-    else if (call.part == TKI_GATED_VALUE)
-        map(o, (formula){.f = value, .scaled = true, .reads_second = true}, call.parameter);
+        map(o, (formula){.f = value, .is_plain = true}, call.parameter, false);
+    else if (call.part == TKI_VALUE || call.part == TKI_GATED_VALUE)
+        map(o, (formula){.f = value}, call.parameter, call.part == TKI_GATED_VALUE);
     else if (call.part == TKI_SLOPE_FROM_X || slope_from_y == slope)
-        map(o, (formula){.f = slope, .scaled = true, .reads_second = true}, call.parameter);
+        map(o, (formula){.f = slope}, call.parameter, true);
     else if (slope_from_y)
-        map(o, (formula){.f = slope_from_y, .scaled = true, .reads_second = true}, call.parameter);
+        map(o, (formula){.f = slope_from_y}, call.parameter, true);
+}
+
+/* For a parameter that float32 cannot hold. Only a fused activation gets here, with no scales:
+ * the others run in float64. */
+NOINLINE void activate_with_wide_parameter(const tki_pointwise *o, tk_activation activation) {
+    for (int64_t row = 0; row < o->rows; row++)
+        for (int64_t at = 0; at < o->columns; at += LANES) {
+            vec y = vec_load_some(row_of(o->first, row) + at, o->columns - at);
+            if (activation.kind == TK_ELU) y = elu(y, vec_splat(1));
+            for (int lane = 0; lane < LANES; lane++)
+                y[lane] = y[lane] > 0 ? y[lane] : (real)(activation.parameter * y[lane]);
+            vec_store_some(row_of(o->out, row) + at, y, o->columns - at);
+        }
 }
 
 __attribute__((flatten, noinline)) static void
 activate(const tki_pointwise *operands, tk_activation activation, tki_activation_part part) {
+    if (REAL_BITS == 32 && ACTIVATIONS[activation.kind].has_parameter &&
+        !tki_fits_float32(activation.parameter)) {
+        activate_with_wide_parameter(operands, activation);
+        return;
+    }
     activation_call call = {operands, part, (real)activation.parameter};
     switch (activation.kind) {
     case TK_IDENTITY: apply(call, identity, identity_slope, identity_slope); break;

@@ -1,7 +1,15 @@
 /* The kernels of activations, their gradients, and elementwise operations. */
 #pragma once
 
+#include <float.h>
+
 #include "../matrix.h"
+
+/* Whether a scale or a parameter keeps its digits. NaN and infinity do. */
+static inline bool tki_fits_float32(double value) {
+    const double size = __builtin_fabs(value);
+    return !((size > 0 && size < FLT_MIN) || (size > FLT_MAX && size <= DBL_MAX));
+}
 
 typedef enum { TKI_VALUE, TKI_SLOPE_FROM_X, TKI_SLOPE_FROM_Y, TKI_GATED_VALUE } tki_activation_part;
 
@@ -11,6 +19,7 @@ typedef struct {
     int64_t rows, columns;
     tki_rows out, first, second;
     double first_scale, second_scale, beta;
+    bool first_repeats, second_repeats; /* for `combine`: each row has one value, for all columns */
 } tki_pointwise;
 
 typedef struct {

@@ -10,7 +10,10 @@ static inline vec times(vec a, vec b) { return a * b; }
 static inline vec divide(vec a, vec b) { return a / b; }
 
 INLINE void map_binary(const tki_pointwise *operands, binary *op) {
-    map(operands, (formula){.op = op, .scaled = true, .reads_second = true}, 0);
+    if (operands->first_scale == 1 && operands->second_scale == 1 && operands->beta == 0)
+        map(operands, (formula){.op = op, .is_plain = true}, 0, false);
+    else
+        map(operands, (formula){.op = op}, 0, false);
 }
 
 __attribute__((flatten)) static void combine(const tki_pointwise *operands, tk_op op) {
