@@ -10,7 +10,8 @@
 
 _Static_assert((int)PANEL_COLUMNS <= (int)TKI_MAX_PANEL_COLUMNS, "operations size buffers by this");
 
-typedef uint32_t rearranger(int word, uint32_t bits, bool into_unit);
+typedef uint16_t aliasing_half __attribute__((may_alias));
+typedef void rearranger(columns at, bool into_unit);
 
 /* Blocks are little-endian on every CPU. */
 INLINE uint32_t read_bytes(const char *p, int count) {
@@ -24,28 +25,36 @@ INLINE void write_bytes(char *p, int count, uint32_t bits) {
     memcpy(p, &bits, count);
 }
 
-/* Where a block's words start. Its lone float16 is before them or, if that is 0, after them. */
-INLINE void move_unit(decoder f, int words_at, rearranger *rearranged, int64_t count, char *blocks,
-                      int64_t stride, char *unit, bool into_unit) {
+/* A block's words start at `words_at`. Its lone float16 is before them or, if that is 0, after. */
+INLINE void move_words(decoder f, int words_at, int64_t count, char *blocks, int64_t stride,
+                       char *unit, bool into_unit) {
     const int num_words = f.bytes / 4, half_at = words_at ? 0 : 4 * num_words;
-    uint16_t *halves_row = (uint16_t *)(unit + num_words * WORD_ROW);
-    if (into_unit && count < PANEL_COLUMNS) memset(unit, 0, f.bytes * PANEL_COLUMNS);
-    for (int word = 0; word < num_words; word++) {
-        uint32_t *row = (uint32_t *)(unit + word * WORD_ROW), bits[PANEL_COLUMNS] = {0};
-        char *in_block = blocks + words_at + 4 * word;
-        for (int64_t i = 0; i < count; i++)
-            bits[i] = into_unit ? read_bytes(in_block + i * stride, 4) : row[i];
-        for (int i = 0; rearranged && i < PANEL_COLUMNS; i++)
-            bits[i] = rearranged(word, bits[i], into_unit);
-        if (into_unit) memcpy(row, bits, sizeof bits);
-        for (int64_t i = 0; !into_unit && i < count; i++)
-            write_bytes(in_block + i * stride, 4, bits[i]);
+    aliasing_half *halves_row = (aliasing_half *)(unit + num_words * WORD_ROW);
+    for (int64_t i = 0; i < count; i++, blocks += stride) {
+        NO_UNROLL for (int word = 0; word < num_words; word++) {
+            uint32_t *place = (uint32_t *)(unit + word * WORD_ROW) + i;
+            if (into_unit) *place = read_bytes(blocks + words_at + 4 * word, 4);
+            if (!into_unit) write_bytes(blocks + words_at + 4 * word, 4, *place);
+        }
+        if (f.bytes % 4 && into_unit) halves_row[i] = (uint16_t)read_bytes(blocks + half_at, 2);
+        if (f.bytes % 4 && !into_unit) write_bytes(blocks + half_at, 2, halves_row[i]);
     }
-    for (int64_t i = 0; f.bytes % 4 && i < count; i++)
-        if (into_unit)
-            halves_row[i] = (uint16_t)read_bytes(blocks + i * stride + half_at, 2);
-        else
-            write_bytes(blocks + i * stride + half_at, 2, halves_row[i]);
+}
+
+INLINE void interleave(decoder f, int words_at, rearranger *rearrange, int64_t count,
+                       const char *blocks, int64_t stride, char *unit) {
+    if (count < PANEL_COLUMNS) memset(unit, 0, f.bytes * PANEL_COLUMNS);
+    move_words(f, words_at, count, (char *)blocks, stride, unit, true);
+    for (int v = 0; rearrange && v < TKI_PANEL_VECTORS; v++) rearrange((columns){unit, v}, true);
+}
+
+INLINE void deinterleave(decoder f, int words_at, rearranger *rearrange, int64_t count,
+                         const char *unit, char *blocks, int64_t stride) {
+    uint32_t copy[MOST_BLOCK_BYTES * PANEL_COLUMNS / 4];
+    memcpy(copy, unit, f.bytes * PANEL_COLUMNS);
+    for (int v = 0; rearrange && v < TKI_PANEL_VECTORS; v++)
+        rearrange((columns){(char *)copy, v}, false);
+    move_words(f, words_at, count, blocks, stride, (char *)copy, false);
 }
 
 INLINE void widen(decoder f, const char *panel, int vector, int64_t top, int64_t depth,
@@ -67,13 +76,14 @@ INLINE void widen(decoder f, const char *panel, int vector, int64_t top, int64_t
 }
 
 /* C has no other way to make a function of a constant. */
-#define FORMAT(name, f, weights, bytes, words_at, rearranged, lowest, highest)                     \
+#define FORMAT(name, f, weights, bytes, words_at, rearrange, lowest, highest)                      \
+    _Static_assert(bytes <= MOST_BLOCK_BYTES, "deinterleave copies a unit");                       \
     static void name##_interleave(int64_t count, const char *blocks, int64_t stride, char *unit) { \
-        move_unit(f, words_at, rearranged, count, (char *)blocks, stride, unit, true);             \
+        interleave(f, words_at, rearrange, count, blocks, stride, unit);                           \
     }                                                                                              \
     static void name##_deinterleave(int64_t count, const char *unit, char *blocks,                 \
                                     int64_t stride) {                                              \
-        move_unit(f, words_at, rearranged, count, blocks, stride, (char *)unit, false);            \
+        deinterleave(f, words_at, rearrange, count, unit, blocks, stride);                         \
     }                                                                                              \
     static void name##_quantize_unit(const float *x, char *unit) {                                 \
         NO_UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++)                                      \
@@ -93,11 +103,11 @@ INLINE void widen(decoder f, const char *panel, int vector, int64_t top, int64_t
                                     name##_quantize_unit,                                          \
                                     name##_widen}
 
-FORMAT(q8_0, Q8_0, 32, 34, 2, q8_0_rearranged, -128, 128);
-FORMAT(q5_0, Q5_0, 32, 22, 2, q5_0_rearranged, -16, 16);
+FORMAT(q8_0, Q8_0, 32, 34, 2, q8_0_rearrange, -128, 128);
+FORMAT(q5_0, Q5_0, 32, 22, 2, q5_0_rearrange, -16, 16);
 FORMAT(q4_0, Q4_0, 32, 18, 2, NULL, -8, 8);
-FORMAT(q6_k, Q6_K, 256, 210, 0, NULL, -32 * 128, 32 * 128);
-FORMAT(q4_k, Q4_K, 256, 144, 0, NULL, -63, 63 * 14);
+FORMAT(q6_k, Q6_K, 256, 210, 0, q6_k_rearrange, -32 * 128, 32 * 128);
+FORMAT(q4_k, Q4_K, 256, 144, 0, q4_k_rearrange, -63, 63 * 14);
 
 const tki_format_kernels TARGET_NAME(formats) = {{[TK_Q8_0] = &q8_0,
                                                   [TK_Q5_0] = &q5_0,

@@ -3,11 +3,11 @@
 
 #include "fit.h"
 
-static inline words q4_0_codes(columns at, IGNORED int group, int step) {
+static inline words q4_0_codes(columns at, IGNORED int64_t group, int step) {
     return nibbles(load_word(at, step % 4), step / 4);
 }
 
-static inline vec q4_0_scale(columns at, IGNORED int group) {
+static inline vec q4_0_scale(columns at, IGNORED int64_t group) {
     return vec_load_as(TK_F16, half_after(at, 4));
 }
 

@@ -7,25 +7,27 @@
 
 #include "fit.h"
 
-static inline words q4_k_codes(columns at, int group, int step) {
-    return nibbles(load_word(at, 4 + (group >> 1) * 8 + step), group & 1);
+static inline words q4_k_codes(columns at, int64_t group, int step) {
+    return nibbles(load_word(at, 4 + 4 * group + step % 4), step / 4);
 }
 
 /* `which` is 0 for the scale, and 1 for the min. */
-INLINE vec q4_k_factor(columns at, int group, int which) {
+INLINE vec q4_k_factor(columns at, int64_t group, int which) {
     words bytes = load_word(at, 1 + which);
     if (group >= 4) bytes = nibbles(load_word(at, 3), which) | (bytes >> 2 & each_byte(0x30));
     const halves d = __builtin_convertvector(load_word(at, 0) >> (16 * which), halves);
-    return vec_from_f16(d) * from_ints(bytes >> (8 * (group & 3)) & 63);
+    return vec_from_f16(d) * from_ints(bytes >> (int)(8 * (group & 3)) & 63);
 }
 
-static inline vec q4_k_scale(columns at, int group) { return q4_k_factor(at, group, 0); }
-static inline vec q4_k_min(columns at, int group) { return q4_k_factor(at, group, 1); }
+static inline vec q4_k_scale(columns at, int64_t group) { return q4_k_factor(at, group, 0); }
+static inline vec q4_k_min(columns at, int64_t group) { return q4_k_factor(at, group, 1); }
 
 #define Q4_K ((decoder){256, 144, 32, 4, 0, q4_k_codes, q4_k_scale, q4_k_min})
 
-static inline void q4_k_store_factor(words *packed, int group, int which, vec d, vec times) {
-    const words bits = (words) __builtin_convertvector(times, ints) << (8 * (group % 4));
+static inline void q4_k_rearrange(columns at, IGNORED bool into_unit) { separate_runs(at, 4); }
+
+static inline void q4_k_store_factor(words *packed, int64_t group, int which, vec d, vec times) {
+    const words bits = (words) __builtin_convertvector(times, ints) << (int)(8 * (group % 4));
     packed[0] |= __builtin_convertvector(vec_to_f16(d), words) << (16 * which);
     packed[1 + which] |= group < 4 ? bits : (bits & each_byte(0x30)) << 2;
     if (group >= 4) packed[3] |= nibbles(bits, 0) << (4 * which);
@@ -61,4 +63,5 @@ static inline void q4_k_quantize(const real *x, columns at) {
         q4_k_store_factor(packed, group, 1, d_min, min);
     }
     for (int word = 0; word < 36; word++) store_word(at, word, packed[word]);
+    q4_k_rearrange(at, true);
 }

@@ -4,32 +4,33 @@
 
 #include "fit.h"
 
-static inline words q5_0_codes(columns at, IGNORED int group, int step) {
+static inline words q5_0_codes(columns at, IGNORED int64_t group, int step) {
     const words fifths = load_word(at, 0);
     const words fifth = step < 4 ? fifths << (4 - step) : fifths >> (step - 4);
     return nibbles(load_word(at, 1 + step % 4), step / 4) | (fifth & each_byte(16));
 }
 
-static inline vec q5_0_scale(columns at, IGNORED int group) {
+static inline vec q5_0_scale(columns at, IGNORED int64_t group) {
     return vec_load_as(TK_F16, half_after(at, 5));
 }
 
 #define Q5_0 ((decoder){32, 22, 32, 5, 16, q5_0_codes, q5_0_scale})
 
 /* Swaps the bits in `mask` with those `distance` above them. */
-INLINE uint32_t swap_bits(uint32_t x, uint32_t mask, int distance) {
-    const uint32_t differ = (x ^ x >> distance) & mask;
+INLINE words swap_bits(words x, uint32_t mask, int distance) {
+    const words differ = (x ^ x >> distance) & mask;
     return x ^ differ ^ differ << distance;
 }
 
 /* One shuffle sends bit i to 2 i mod 31. Three send 4 step + byte to 8 byte + step, and two more
  * bring it back. */
-static inline uint32_t q5_0_rearranged(int word, uint32_t bits, bool into_unit) {
-    for (int turn = 0; word == 0 && turn < (into_unit ? 3 : 2); turn++) {
+static inline void q5_0_rearrange(columns at, bool into_unit) {
+    words bits = load_word(at, 0);
+    for (int turn = 0; turn < (into_unit ? 3 : 2); turn++) {
         bits = swap_bits(swap_bits(bits, 0x0000ff00, 8), 0x00f000f0, 4);
         bits = swap_bits(swap_bits(bits, 0x0c0c0c0c, 2), 0x22222222, 1);
     }
-    return bits;
+    store_word(at, 0, bits);
 }
 
 static inline void q5_0_quantize(const real *x, columns at) {

@@ -7,22 +7,27 @@
 
 enum { Q6_K_PAIRS = 32, Q6_K_SCALES = 48, Q6_K_WORDS = 52 };
 
-INLINE int q6_k_nibble_word(int group, int step) {
-    return (group & 8) * 2 + (group & 3) * 4 + step;
-}
-INLINE int q6_k_pair_word(int group, int step) {
-    return Q6_K_PAIRS + (group & 8) + (group & 1) * 4 + step;
-}
-
-static inline words q6_k_codes(columns at, int group, int step) {
-    const words pairs = load_word(at, q6_k_pair_word(group, step)) >> (group & 6) << 4;
-    return nibbles(load_word(at, q6_k_nibble_word(group, step)), group >> 2 & 1) |
-           (pairs & each_byte(0x30));
+/* In a unit, each two groups have four words of nibbles, and each group a word of pairs. */
+static inline words q6_k_codes(columns at, int64_t group, int step) {
+    const int64_t run = group >> 1, part = group & 1;
+    const words low = load_word(at, 4 * ((run & 4) + (run & 1) * 2 + (run >> 1 & 1)) + step);
+    const words pairs = load_word(at, Q6_K_PAIRS + (run & 4) * 2 + 4 * part + (run & 3));
+    const words high = step < 2 ? pairs << (4 - 2 * step) : pairs >> (2 * step - 4);
+    return nibbles(low, (int)part) | (high & each_byte(0x30));
 }
 
-static inline vec q6_k_scale(columns at, int group) {
+static inline void q6_k_rearrange(columns at, IGNORED bool into_unit) {
+    separate_runs(at, 0);
+    /* Each four words transpose their pairs. */
+    for (int word = Q6_K_PAIRS; word < Q6_K_SCALES; word += 4) {
+        for (int i = 0; i < 2; i++) swap_between(at, word + i, word + i + 2, each_byte(15), 4);
+        for (int i = 0; i < 4; i += 2) swap_between(at, word + i, word + i + 1, each_byte(0x33), 2);
+    }
+}
+
+static inline vec q6_k_scale(columns at, int64_t group) {
     const ints byte =
-        (ints)(load_word(at, Q6_K_SCALES + (group >> 2)) << (24 - 8 * (group & 3))) >> 24;
+        (ints)(load_word(at, Q6_K_SCALES + (group >> 2)) << (int)(24 - 8 * (group & 3))) >> 24;
     return vec_load_as(TK_F16, half_after(at, Q6_K_WORDS)) * from_ints((words)byte);
 }
 
@@ -49,12 +54,15 @@ static inline void q6_k_quantize(const real *x, columns at) {
         words steps[4];
         encode(x, 16, &best, steps);
         for (int step = 0; step < 4; step++) {
-            packed[q6_k_nibble_word(group, step)] |= nibbles(steps[step], 0) << (group & 4);
-            packed[q6_k_pair_word(group, step)] |= nibbles(steps[step], 1) << (group & 6);
+            packed[(group & 8) * 2 + (group & 3) * 4 + step] |= nibbles(steps[step], 0)
+                                                                << (group & 4);
+            packed[Q6_K_PAIRS + (group & 8) + (group & 1) * 4 + step] |= nibbles(steps[step], 1)
+                                                                         << (group & 6);
         }
         const words byte = (words) __builtin_convertvector(chosen, ints) & 255;
         packed[Q6_K_SCALES + group / 4] |= byte << (8 * (group % 4));
     }
     for (int word = 0; word < Q6_K_WORDS; word++) store_word(at, word, packed[word]);
+    q6_k_rearrange(at, true);
     vec_store_as(TK_F16, half_after(at, Q6_K_WORDS), d);
 }

@@ -3,18 +3,18 @@
 
 #include "fit.h"
 
-static inline words q8_0_codes(columns at, IGNORED int group, int step) {
+static inline words q8_0_codes(columns at, IGNORED int64_t group, int step) {
     return load_word(at, step);
 }
 
-static inline vec q8_0_scale(columns at, IGNORED int group) {
+static inline vec q8_0_scale(columns at, IGNORED int64_t group) {
     return vec_load_as(TK_F16, half_after(at, 8));
 }
 
 #define Q8_0 ((decoder){32, 34, 32, 8, 128, q8_0_codes, q8_0_scale})
 
-static inline uint32_t q8_0_rearranged(IGNORED int word, uint32_t bits, IGNORED bool into_unit) {
-    return bits ^ each_byte(128);
+static inline void q8_0_rearrange(columns at, IGNORED bool into_unit) {
+    for (int word = 0; word < 8; word++) store_word(at, word, load_word(at, word) ^ each_byte(128));
 }
 
 static inline void q8_0_quantize(const real *x, columns at) {

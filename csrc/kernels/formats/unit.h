@@ -17,18 +17,18 @@ typedef struct {
 
 typedef struct {
     int weights, bytes, group, bits, offset;
-    words (*codes)(columns at, int group, int step);
-    vec (*scale)(columns at, int group);
-    vec (*min)(columns at, int group); /* or NULL */
+    words (*codes)(columns at, int64_t group, int step);
+    vec (*scale)(columns at, int64_t group);
+    vec (*min)(columns at, int64_t group); /* or NULL */
 } decoder;
 
-INLINE words load_word(columns at, int word) {
+INLINE words load_word(columns at, int64_t word) {
     words x;
     memcpy(&x, at.unit + word * WORD_ROW + at.vector * VECTOR_BYTES, sizeof x);
     return x;
 }
 
-INLINE void store_word(columns at, int word, words x) {
+INLINE void store_word(columns at, int64_t word, words x) {
     memcpy(at.unit + word * WORD_ROW + at.vector * VECTOR_BYTES, &x, sizeof x);
 }
 
@@ -43,3 +43,19 @@ INLINE uint32_t each_byte(uint32_t value) { return value * 0x01010101u; }
 
 /* The low half of each byte if `which` is 0, else the high half. */
 INLINE words nibbles(words x, int which) { return x >> (4 * which) & each_byte(15); }
+
+/* Swaps the bits `mask` of one word with those `distance` higher in another. */
+INLINE void swap_between(columns at, int high_word, int low_word, uint32_t mask, int distance) {
+    const words high = load_word(at, high_word), low = load_word(at, low_word);
+    const words differ = (high >> distance ^ low) & mask;
+    store_word(at, high_word, high ^ differ << distance);
+    store_word(at, low_word, low ^ differ);
+}
+
+/* In a block of 256, eight words hold one run of 32 codes in their low nibbles, and another in
+ * their high ones. This gives each run four words in q4_0's order, or undoes that, so that decoding
+ * needs no variable shift. */
+INLINE void separate_runs(columns at, int first_word) {
+    for (int word = first_word; word < first_word + 32; word += 8)
+        for (int i = 0; i < 4; i++) swap_between(at, word + i, word + i + 4, each_byte(15), 4);
+}

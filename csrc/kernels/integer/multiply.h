@@ -10,8 +10,17 @@ enum { STREAM_AHEAD = 3072 };
 
 typedef struct {
     uintptr_t at;
-    int64_t step, lines; /* for each group */
+    int64_t step; /* for each span */
 } prefetcher;
+
+INLINE int span_bytes(decoder f) { return f.bytes * PANEL_COLUMNS * TKI_SPAN / f.weights; }
+
+INLINE void fetch_ahead(prefetcher *ahead) {
+    int64_t at = 0;
+    NO_UNROLL do prefetch_far((const void *)ahead->at, at);
+    while ((at += TKI_CACHE_LINE) < ahead->step);
+    ahead->at += ahead->step;
+}
 
 typedef ints tile_sums[INTEGER_TILE_ROWS][TKI_PANEL_VECTORS];
 
@@ -19,7 +28,7 @@ typedef ints tile_sums[INTEGER_TILE_ROWS][TKI_PANEL_VECTORS];
     UNROLL for (int r = 0; r < (rows); r++) UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++)
 
 /* `part` says which of the span's groups this is. */
-INLINE void sum_group(decoder f, int rows, char *unit, int group, const tki_span *a, int part,
+INLINE void sum_group(decoder f, int rows, char *unit, int64_t group, const tki_span *a, int part,
                       tile_sums sums) {
     const int steps = f.group / 4, run = dot4_run(f.bits) < steps ? dot4_run(f.bits) : steps;
     tile_sums partial;
@@ -42,40 +51,45 @@ INLINE void sum_group(decoder f, int rows, char *unit, int group, const tki_span
     }
 }
 
+typedef vec tile_totals[INTEGER_TILE_ROWS][TKI_PANEL_VECTORS];
+
+INLINE void add_group(decoder f, int rows, char *unit, int64_t group, const tki_span *a, int part,
+                      tile_totals totals) {
+    tile_sums sums;
+    sum_group(f, rows, unit, group, a, part, sums);
+    UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++) {
+        const vec scale = f.scale((columns){unit, v}, group);
+        const vec min = f.min ? -f.min((columns){unit, v}, group) : ZERO;
+        UNROLL for (int r = 0; r < rows; r++) {
+            /* The weights' scale goes first, since that product cannot overflow. */
+            const vec scaled = from_ints((words)sums[r][v]) * scale;
+            totals[r][v] = vec_fma(scaled, vec_splat(a[r].scale), totals[r][v]);
+            if (f.min) totals[r][v] = vec_fma(min, vec_splat(a[r].sum), totals[r][v]);
+        }
+    }
+}
+
 INLINE void multiply_tile(decoder f, int rows, const tki_integer_product *p, const tki_span *a,
                           const char *panel, prefetcher *ahead, tki_rows out) {
-    const int parts = TKI_SPAN / f.group, groups_in_unit = f.weights / f.group;
-    vec totals[INTEGER_TILE_ROWS][TKI_PANEL_VECTORS];
+    const int parts = TKI_SPAN / f.group, spans_in_unit = f.weights / TKI_SPAN;
+    char *unit = (char *)panel;
+    tile_totals totals;
     FOR_TILE(rows) totals[r][v] = ZERO;
-    NO_UNROLL for (uint64_t index = 0; index < (uint64_t)p->spans * parts; index++) {
-        char *unit = (char *)panel + index / groups_in_unit * f.bytes * PANEL_COLUMNS;
-        const int group = index % groups_in_unit;
-        const tki_span *spans = a + index / parts * rows;
-        NO_UNROLL for (int64_t line = 0; line < ahead->lines; line++) {
-            prefetch_far((const void *)ahead->at, line * TKI_CACHE_LINE);
-        }
-        ahead->at += ahead->step;
-        tile_sums sums;
-        sum_group(f, rows, unit, group, spans, index % parts, sums);
-        UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++) {
-            const vec scale = f.scale((columns){unit, v}, group);
-            const vec min = f.min ? -f.min((columns){unit, v}, group) : ZERO;
-            UNROLL for (int r = 0; r < rows; r++) {
-                /* The weights' scale goes first, since that product cannot overflow. */
-                const vec scaled = from_ints((words)sums[r][v]) * scale;
-                totals[r][v] = vec_fma(scaled, vec_splat(spans[r].scale), totals[r][v]);
-                if (f.min) totals[r][v] = vec_fma(min, vec_splat(spans[r].sum), totals[r][v]);
+    NO_UNROLL for (int64_t left = p->spans; left > 0; left -= spans_in_unit) {
+        NO_UNROLL for (int64_t span = 0; span < tki_min(left, spans_in_unit); span++, a += rows) {
+            fetch_ahead(ahead);
+            UNROLL for (int part = 0; part < parts; part++) {
+                add_group(f, rows, unit, span * parts + part, a, part, totals);
             }
         }
+        unit += f.bytes * PANEL_COLUMNS;
     }
     FOR_TILE(rows) vec_store(row_of(out, r) + v * LANES, totals[r][v]);
 }
 
 INLINE void multiply(decoder f, const tki_integer_product *restrict p) {
     const int64_t strips = tki_ceil_div(p->rows, INTEGER_TILE_ROWS);
-    prefetcher ahead = {.step =
-                            tki_ceil_div(f.bytes * PANEL_COLUMNS * f.group / f.weights, strips)};
-    ahead.lines = tki_ceil_div(ahead.step, TKI_CACHE_LINE);
+    prefetcher ahead = {.step = tki_ceil_div(span_bytes(f), strips)};
     for (int64_t index = 0; index < p->panels; index++) {
         const char *panel = p->b + index * p->panel_bytes;
         ahead.at = (uintptr_t)panel + (strips == 1 ? STREAM_AHEAD : p->panel_bytes);
