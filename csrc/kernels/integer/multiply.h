@@ -5,8 +5,9 @@
 
 #include "rounding.h"
 
-/* One strip streams its panel this far ahead. Several share out the fetching of the next panel. */
-enum { STREAM_AHEAD = 3072 };
+/* One strip streams its panel this far ahead of the end of a unit. Several share out the fetching
+ * of the next panel. */
+enum { STREAM_AHEAD = 7168 };
 
 typedef struct {
     uintptr_t at;
@@ -92,7 +93,8 @@ INLINE void multiply(decoder f, const tki_integer_product *restrict p) {
     prefetcher ahead = {.step = tki_ceil_div(span_bytes(f), strips)};
     for (int64_t index = 0; index < p->panels; index++) {
         const char *panel = p->b + index * p->panel_bytes;
-        ahead.at = (uintptr_t)panel + (strips == 1 ? STREAM_AHEAD : p->panel_bytes);
+        ahead.at = (uintptr_t)panel +
+                   (strips == 1 ? STREAM_AHEAD + f.bytes * PANEL_COLUMNS : p->panel_bytes);
         for (int64_t top = 0; top < p->rows; top += INTEGER_TILE_ROWS) {
             const tki_span *a = p->a + top * p->spans;
             const tki_rows out = {row_of(p->sums, top) + index * PANEL_COLUMNS, p->sums.stride};
