@@ -4,5 +4,6 @@
 
 void check_fixed_cases(void);
 void check_messages(void);
+void check_small_stack(void);
 
 #endif
