@@ -137,14 +137,10 @@ static void finish_tile(void *argument, const tki_tile *tile, int worker) {
     }
 }
 
-static bool lies_across(tki_matrix m) {
-    return m.row_stride != 0 && tki_abs(m.row_stride) < tki_abs(m.column_stride);
-}
-
 static tki_direction direction_for(const rows_job *job, const tki_walk *walk) {
     const int64_t rows = tki_walk_rows(walk), lanes = job->kernels->lanes;
     const bool both_lie_across =
-        lies_across(walk->first_tile[0]) && lies_across(walk->first_tile[1]);
+        tki_lies_across(walk->first_tile[0]) && tki_lies_across(walk->first_tile[1]);
     if (job->length <= SHORT_ROW && rows >= tki_min(job->length + 2, 16)) return TKI_ACROSS;
     return both_lie_across && 2 * rows >= tki_max(lanes, 8) ? TKI_ACROSS : TKI_ALONG;
 }

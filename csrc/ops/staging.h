@@ -13,6 +13,11 @@ static inline tki_rows tki_rows_of(const tki_kernels *kernels, tki_matrix m) {
     return (tki_rows){m.data, kernels->type == TK_F32 ? m.row_stride / 4 : m.row_stride / 8};
 }
 
+/* Whether neighbouring rows are closer in memory than neighbouring columns. */
+static inline bool tki_lies_across(tki_matrix m) {
+    return m.row_stride != 0 && tki_abs(m.row_stride) < tki_abs(m.column_stride);
+}
+
 /* A row length that is padded, in the kernels' sense. */
 static inline int64_t tki_padded(const tki_kernels *kernels, int64_t columns) {
     return (columns + kernels->lanes - 1) & -(int64_t)kernels->lanes;

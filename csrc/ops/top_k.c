@@ -1,12 +1,14 @@
 /* The best k of each row.
  *
  * A row is offered to a selection in chunks, staged if need be. When there are too few rows for
- * the threads, each row is cut into parts, and a second search runs on the parts' winners. */
+ * the threads, each row is cut into parts, and a second search runs on the parts' winners. Short
+ * rows are searched many at a time, with the vectors across them. */
 #include <math.h>
 
 #include "walk.h"
 
 enum { CHUNK = 4096, TILE = 16384, CROSSING_ROWS = 16, CROSSING_CHUNK = 1024, GATHERED = 256 };
+enum { ACROSS_TILE = 4096 };
 enum { X, VALUES, INDICES, OPERANDS };
 
 /* A part is at least this many times k, so that the second search is short. */
@@ -53,24 +55,40 @@ static void restart(tki_selection *selection) {
     selection->is_crowded = true;
 }
 
-static inline void gather_sized(int size, int64_t k, const int64_t *best, tki_matrix x,
-                                tki_matrix values, tki_matrix indices) {
-    for (int64_t i = 0; i < k; i++) {
-        memcpy(tki_at(values, 0, i).data, tki_at(x, 0, best[i]).data, size);
-        *(int64_t *)tki_at(indices, 0, i).data = best[i];
+static inline __attribute__((always_inline)) void gather_sized(int size, int64_t k,
+                                                               const tki_tile *tile, int64_t top,
+                                                               int64_t rows, const int64_t *best) {
+    const tki_matrix x = tki_at(tile->operands[X], top, 0);
+    const tki_matrix values = tki_at(tile->operands[VALUES], top, 0);
+    const tki_matrix indices = tki_at(tile->operands[INDICES], top, 0);
+    for (int64_t i = 0; i < k; i++)
+        for (int64_t row = 0; row < rows; row++) {
+            const int64_t index = best[i * rows + row];
+            memcpy(values.data + row * values.row_stride + i * values.column_stride,
+                   x.data + row * x.row_stride + index * x.column_stride, size);
+            *(int64_t *)(indices.data + row * indices.row_stride + i * indices.column_stride) =
+                index;
+        }
+}
+
+/* `best` is k x rows. Values are copied from x, so each keeps its bits. */
+static void deliver(const top_k_job *job, const tki_tile *tile, int64_t top, int64_t rows,
+                    const int64_t *best) {
+    switch (tki_type_size(tile->operands[X].type)) {
+    case 2: gather_sized(2, job->k, tile, top, rows, best); break;
+    case 4: gather_sized(4, job->k, tile, top, rows, best); break;
+    default: gather_sized(8, job->k, tile, top, rows, best);
     }
 }
 
-/* Values are copied from x, so each keeps its bits. */
-static void deliver(const top_k_job *job, const tki_tile *tile, int64_t row, const int64_t *best) {
-    const tki_matrix x = tki_at(tile->operands[X], row, 0);
-    const tki_matrix values = tki_at(tile->operands[VALUES], row, 0);
-    const tki_matrix indices = tki_at(tile->operands[INDICES], row, 0);
-    switch (tki_type_size(x.type)) {
-    case 2: gather_sized(2, job->k, best, x, values, indices); break;
-    case 4: gather_sized(4, job->k, best, x, values, indices); break;
-    default: gather_sized(8, job->k, best, x, values, indices);
-    }
+static void search_across(void *argument, const tki_tile *tile, int worker) {
+    const top_k_job *job = argument;
+    int64_t *best = (int64_t *)(job->workers + worker * job->worker_bytes);
+    const tki_rows x =
+        tki_stage(job->kernels, tile->columns, tile->rows, tki_transposed(tile->operands[X]),
+                  (char *)(best + job->k * job->tile_rows));
+    job->kernels->rows->best_across(tile->rows, tile->columns, x, job->k, job->largest, best);
+    deliver(job, tile, 0, tile->rows, best);
 }
 
 static int64_t *winners_of(const top_k_job *job, const tki_tile *tile, int64_t row) {
@@ -95,7 +113,7 @@ static void search_tile(void *argument, const tki_tile *tile, int worker) {
             if (at + count < tile->columns) continue;
             const int64_t *best = kernels->rows->best_indices(selection);
             if (!job->winners) {
-                deliver(job, tile, row, best);
+                deliver(job, tile, row, 1, best);
                 continue;
             }
             int64_t *winners = winners_of(job, tile, row);
@@ -127,7 +145,7 @@ static void search_winners(void *argument, const tki_tile *tile, int worker) {
         }
         int64_t *best = kernels->rows->best_indices(w.selections);
         for (int64_t i = 0; i < job->k; i++) best[i] = winners[best[i]];
-        deliver(job, tile, row, best);
+        deliver(job, tile, row, 1, best);
     }
 }
 
@@ -140,6 +158,63 @@ static int64_t part_length(const top_k_job *job, int64_t row_tiles, int threads)
     return job->length - (parts - 1) * part >= job->k ? part : job->length;
 }
 
+static tk_status run_along(tki_team *team, int threads, top_k_job *job, tki_walk *walk) {
+    const tki_matrix x = walk->first_tile[X];
+    job->stages = !tki_is_ready(job->kernels, x);
+    const bool crosses = job->stages && tki_lies_across(x);
+    const int64_t unstaged_chunk = tki_clamp(job->k, CHUNK / 16, 1 << 20) * 16;
+    job->chunk = tki_min(job->length, crosses       ? CROSSING_CHUNK
+                                      : job->stages ? CHUNK
+                                                    : unstaged_chunk);
+    int64_t rows = tki_min(TILE / job->chunk, tki_ceil_div(walk->elements / job->length, threads));
+    if (job->length > job->chunk) rows = 1;
+    if (crosses) rows = tki_max(rows, CROSSING_ROWS);
+    tki_walk_cut(walk, rows, job->length);
+    const int64_t part = part_length(job, walk->num_tiles, threads);
+    tki_walk_cut(walk, rows, part);
+    threads = (int)tki_min(threads, walk->num_tiles);
+    job->parts = tki_ceil_div(job->length, part);
+    job->tile_rows = walk->axes[walk->row_axis].step;
+    job->searches = job->length > job->chunk ? job->tile_rows : 1;
+    job->capacity = tki_min(job->length, 2 * job->k + 16) + TKI_SELECTION_SLACK;
+
+    workspace sizes;
+    job->worker_bytes = lay_out(job, NULL, &sizes);
+    const int64_t num_winners = job->parts > 1 ? walk->num_tiles * job->tile_rows * job->k : 0;
+    int64_t total = 0;
+    tki_reserve(&total, threads, job->worker_bytes);
+    const int64_t winners_at = tki_reserve(&total, num_winners, sizeof(int64_t));
+    job->workers = tki_scratch_acquire(total);
+    if (!job->workers) return TK_ERR_MEMORY;
+    if (num_winners) job->winners = (int64_t *)(job->workers + winners_at);
+    tki_walk_run(team, threads, walk, search_tile, job);
+    if (num_winners) tki_walk_run(team, 1, walk, search_winners, job);
+    tki_scratch_release(job->workers);
+    return TK_OK;
+}
+
+static tk_status run_across(tki_team *team, int threads, top_k_job *job, tki_walk *walk) {
+    tki_walk_cut(walk, tki_round_up(tki_ceil_div(ACROSS_TILE, job->length + 2 * job->k), 16),
+                 job->length);
+    job->tile_rows = walk->axes[walk->row_axis].step;
+    tki_reserve(&job->worker_bytes, job->tile_rows,
+                job->k * sizeof(int64_t) + job->length * job->kernels->size);
+    job->workers = tki_scratch_acquire(threads * job->worker_bytes);
+    if (!job->workers) return TK_ERR_MEMORY;
+    tki_walk_run(team, threads, walk, search_across, job);
+    tki_scratch_release(job->workers);
+    return TK_OK;
+}
+
+/* Across, every value costs k steps for a vector of rows. Along, a row costs a fixed amount and
+ * more for each winner, and its values nearly nothing. */
+static bool goes_across(const top_k_job *job, const tki_walk *walk) {
+    const int64_t together = tki_min(tki_walk_rows(walk), job->kernels->lanes);
+    if (job->k > TKI_FEW_BEST || job->length > ACROSS_TILE) return false;
+    const int64_t per_value = job->k + (tki_lies_across(walk->first_tile[X]) ? 0 : 2);
+    return job->length * per_value <= together * (32 + 4 * job->k);
+}
+
 tk_status tk_private_top_k(tk_context *ctx, const tk_view *x, bool largest, const tk_view *values,
                            const tk_view *indices) {
     TKI_TEAM(team, ctx);
@@ -148,38 +223,7 @@ tk_status tk_private_top_k(tk_context *ctx, const tk_view *x, bool largest, cons
                      tki_size_from_end(x, 0)};
     tki_walk walk;
     tki_walk_plan(&walk, OPERANDS, (const tk_view *[]){x, values, indices}, true);
-    const int64_t all_rows = walk.elements / job.length;
-    const int threads = tki_threads_for(team, (double)walk.elements * job.kernels->size * 0.02 +
-                                                  (double)all_rows * (30 + 15.0 * (double)job.k));
-
-    job.stages = !tki_is_ready(job.kernels, walk.first_tile[X]);
-    const bool crosses = job.stages && tki_abs(walk.first_tile[X].row_stride) <
-                                           tki_abs(walk.first_tile[X].column_stride);
-    job.chunk = tki_min(job.length, crosses      ? CROSSING_CHUNK
-                                    : job.stages ? CHUNK
-                                                 : tki_clamp(job.k, CHUNK / 16, 1 << 20) * 16);
-    int64_t rows =
-        job.length > job.chunk ? 1 : tki_min(TILE / job.chunk, tki_ceil_div(all_rows, threads));
-    if (crosses) rows = tki_max(rows, CROSSING_ROWS);
-    tki_walk_cut(&walk, rows, job.length);
-    const int64_t part = part_length(&job, walk.num_tiles, threads);
-    tki_walk_cut(&walk, rows, part);
-    job.parts = tki_ceil_div(job.length, part);
-    job.tile_rows = walk.axes[walk.row_axis].step;
-    job.searches = job.length > job.chunk ? job.tile_rows : 1;
-    job.capacity = tki_min(job.length, 2 * job.k + 16) + TKI_SELECTION_SLACK;
-
-    workspace sizes;
-    job.worker_bytes = lay_out(&job, NULL, &sizes);
-    int64_t total = 0;
-    tki_reserve(&total, tki_min(threads, walk.num_tiles), job.worker_bytes);
-    const int64_t winners_at = tki_reserve(
-        &total, job.parts > 1 ? walk.num_tiles * job.tile_rows * job.k : 0, sizeof(int64_t));
-    job.workers = tki_scratch_acquire(total);
-    if (!job.workers) return TK_ERR_MEMORY;
-    if (job.parts > 1) job.winners = (int64_t *)(job.workers + winners_at);
-    tki_walk_run(team, (int)tki_min(threads, walk.num_tiles), &walk, search_tile, &job);
-    if (job.winners) tki_walk_run(team, 1, &walk, search_winners, &job);
-    tki_scratch_release(job.workers);
-    return TK_OK;
+    const double per_row = (double)job.length * job.kernels->size * 0.02 + 15.0 * (double)job.k;
+    const int threads = tki_threads_for(team, (double)(walk.elements / job.length) * per_row);
+    return (goes_across(&job, &walk) ? run_across : run_along)(team, threads, &job, &walk);
 }

@@ -1,4 +1,4 @@
-# The pointwise, row and layout operations.
+# The pointwise and row operations.
 
 cdef extern from "ops/ops.h" nogil:
     const char *tk_private_activation_name(tk_activation_kind)
@@ -26,12 +26,6 @@ cdef extern from "ops/ops.h" nogil:
     tk_status tk_private_top_k(
         tk_context *, const tk_view *x, bint largest, const tk_view *values,
         const tk_view *indices)
-
-    void tk_private_copy(tk_context *, int64_t size, const tk_view *x, const tk_view *out)
-    void tk_private_convert(tk_context *, const tk_view *x, const tk_view *out)
-    tk_status tk_private_pack(
-        tk_context *, int64_t count, char **parts, int64_t runs, int64_t run_bytes, char *whole,
-        bint unpack)
 
 
 def activation_kinds():
@@ -81,9 +75,18 @@ cpdef elementwise(int op, double alpha0, cnp.ndarray x0, double alpha1, cnp.ndar
     succeeded(status)
 
 
-def softmax(cnp.ndarray x, cnp.ndarray out, /):
+cdef inline const tk_view *with_last_axis(tk_view *view, cnp.ndarray array, int axis) noexcept:
+    """The view of an array, with `axis` and the last one swapped."""
+    cdef int last = cnp.PyArray_NDIM(array) - 1
+    view_of(view, array)
+    view.shape[axis], view.shape[last] = view.shape[last], view.shape[axis]
+    view.strides[axis], view.strides[last] = view.strides[last], view.strides[axis]
+    return view
+
+
+cpdef softmax(cnp.ndarray x, int axis, cnp.ndarray out):
     cdef tk_view[2] views
-    source, result = view_of(views, x), view_of(views + 1, out)
+    source, result = with_last_axis(views, x, axis), with_last_axis(views + 1, out, axis)
     with nogil:
         status = tk_private_softmax(NULL, source, result)
     succeeded(status)
@@ -115,47 +118,14 @@ cpdef rotary(cnp.ndarray x, cnp.ndarray cos, cnp.ndarray sin, bint interleaved, 
     succeeded(status)
 
 
-def top_k(cnp.ndarray x, bint largest, cnp.ndarray values, cnp.ndarray indices, /):
+def top_k(cnp.ndarray x, int axis, bint largest, cnp.ndarray values, cnp.ndarray indices, /):
     cdef tk_view[3] views
-    source = view_of(views, x)
-    best, places = view_of(views + 1, values), view_of(views + 2, indices)
+    source = with_last_axis(views, x, axis)
+    best, places = with_last_axis(views + 1, values, axis), with_last_axis(views + 2, indices, axis)
     with nogil:
         status = tk_private_top_k(NULL, source, largest, best, places)
     succeeded(status)
 
 
-def copy(cnp.ndarray x, cnp.ndarray out, /):
-    cdef tk_view[2] views
-    cdef int64_t size = cnp.PyArray_ITEMSIZE(out)
-    source, result = view_of(views, x), view_of(views + 1, out)
-    with nogil:
-        tk_private_copy(NULL, size, source, result)
-
-
-def convert(cnp.ndarray x, cnp.ndarray out, /):
-    cdef tk_view[2] views
-    source, result = view_of(views, x), view_of(views + 1, out)
-    with nogil:
-        tk_private_convert(NULL, source, result)
-
-
-def pack(tuple parts, int axis, cnp.ndarray whole, bint unpack, /):
-    """All are C-contiguous and of one type."""
-    cdef int64_t i, count = len(parts), runs = 1, run_bytes = cnp.PyArray_ITEMSIZE(whole)
-    cdef char *data = cnp.PyArray_BYTES(whole)
-    for i in range(axis):
-        runs *= cnp.PyArray_DIM(whole, i)
-    for i in range(axis + 1, cnp.PyArray_NDIM(whole)):
-        run_bytes *= cnp.PyArray_DIM(whole, i)
-    cdef char **pointers = <char **>malloc((count + 1) * sizeof(char *))
-    cdef tk_status status = TK_ERR_MEMORY
-    if pointers != NULL:
-        for i in range(count):
-            pointers[i] = cnp.PyArray_BYTES(<cnp.ndarray>parts[i])
-        with nogil:
-            status = tk_private_pack(NULL, count, pointers, runs, run_bytes, data, unpack)
-        free(pointers)
-    succeeded(status)
-
-
 include "quick_ops.pxi"
+include "layout.pxi"

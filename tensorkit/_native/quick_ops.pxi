@@ -6,16 +6,7 @@ from libc.math cimport isfinite
 
 cdef inline bint may_write(cnp.ndarray out, source) noexcept:
     """Whether `source` is None, lies apart from `out`, or is exactly `out`."""
-    if source is None or source is out:
-        return True
-    return lie_apart(out, <cnp.ndarray>source) or same_elements(out, <cnp.ndarray>source)
-
-
-cdef inline bint lie_apart(cnp.ndarray a, cnp.ndarray b) noexcept:
-    cdef size_t low, high, other_low, other_high
-    low, high = byte_bounds(a)
-    other_low, other_high = byte_bounds(b)
-    return high <= other_low or other_high <= low
+    return source is None or source is out or not is_near(out, <cnp.ndarray>source, True)
 
 
 cdef cnp.ndarray quick_result(x, other, unpromoted, out, dtype):
@@ -27,11 +18,7 @@ cdef cnp.ndarray quick_result(x, other, unpromoted, out, dtype):
         return None
     cdef cnp.ndarray like = <cnp.ndarray>x, given = <cnp.ndarray>out
     if out is None:
-        if cnp.PyArray_SIZE(like) >= LARGE_RESULT_BYTES // 8:
-            return large_result(x.shape, result_type)
-        Py_INCREF(result_type)
-        return PyArray_Empty(
-            cnp.PyArray_NDIM(like), cnp.PyArray_DIMS(like), <void *>result_type, False)
+        return quick_array(cnp.PyArray_NDIM(like), cnp.PyArray_DIMS(like), result_type)
     if not (cnp.PyArray_SAMESHAPE(given, like) and cnp.PyArray_ISWRITEABLE(given)):
         return None
     if not (cnp.PyArray_IS_C_CONTIGUOUS(given) or is_plain_output(out, x.shape)):
@@ -41,11 +28,26 @@ cdef cnp.ndarray quick_result(x, other, unpromoted, out, dtype):
     return None
 
 
-cdef cnp.ndarray large_result(tuple shape, dtype):
+cdef cnp.ndarray quick_array(int rank, const cnp.npy_intp *sizes, dtype):
+    """A new array, or None if NumPy cannot hold it."""
+    cdef double count = 1
+    cdef int axis
+    for axis in range(rank):
+        count *= max(sizes[axis], 1)
+    if count < LARGE_RESULT_BYTES // 8:
+        Py_INCREF(dtype)
+        return PyArray_Empty(rank, sizes, <void *>dtype, False)
     try:
-        return empty(shape, dtype)
+        return empty(tuple([sizes[axis] for axis in range(rank)]), dtype)
     except ValueError:
         return None
+
+
+cdef inline int plain_axis(axis, int rank) except -2:
+    """The axis counted from 0, or -1 if it is not simply an int in range."""
+    if type(axis) is not int or not -rank <= axis < rank:
+        return -1
+    return <int>axis + rank if <int>axis < 0 else <int>axis
 
 
 cdef bint broadcasts_to(array, x, int skipped) noexcept:
@@ -109,6 +111,16 @@ def quick_elementwise(int op, x0, x1, alpha0, alpha1, beta, out, dtype, /):
     return result
 
 
+def quick_softmax(x, axis, out, dtype, /):
+    if not cnp.PyArray_CheckExact(x):
+        return None
+    cdef int place = plain_axis(axis, cnp.PyArray_NDIM(<cnp.ndarray>x))
+    result = quick_result(x, None, None, out, dtype) if place >= 0 else None
+    if result is not None:
+        softmax(<cnp.ndarray>x, place, result)
+    return result
+
+
 def quick_layer_norm(x, weight, bias, eps, out, dtype, /):
     if not (fits_rows(weight, x) and fits_rows(bias, x) and is_plain_eps(eps)):
         return None
@@ -137,7 +149,7 @@ def quick_rotary(x, cos, sin, interleaved, out, dtype, /):
     ):
         return None
     result = quick_result(x, None, cos, out, dtype)
-    if result is None or (out is not None and not lie_apart(result, <cnp.ndarray>sin)):
+    if result is None or (out is not None and not may_write(result, sin)):
         return None
     rotary(<cnp.ndarray>x, <cnp.ndarray>cos, <cnp.ndarray>sin, interleaved, result)
     return result

@@ -1,7 +1,8 @@
 """Functions that move elements of any fixed-size type, bit for bit."""
 
+import operator
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -21,6 +22,10 @@ from .._args.shapes import broadcast, integers, normalized_axis, sizes
 from .._args.types import Array, ArrayLike, DType, DTypeLike, Shape
 from .._native import _tensorkit
 from ..errors import ArgumentError, DTypeError, ShapeError
+
+_MAX_PARTS, _FEW_PARTS = 2**31 - 1, 2**16
+_ARRAY_BYTES = 160  # what an ndarray costs beside its elements
+_PROBED_BYTES = 2**28
 
 
 def _movable(name: str, value: Any, wanted: DType | None = None) -> Array:
@@ -51,11 +56,6 @@ def _handed_over(result: Array, out: Array | None) -> Array:
 
 
 def _permuted(array: Array, axes: Any) -> Array:
-    try:
-        if type(axes) is tuple and sorted(axes) == list(range(array.ndim)):
-            return array.transpose(axes)
-    except (TypeError, ValueError):
-        pass  # the full check says what is wrong
     order = [normalized_axis(axis, array.ndim, "axes") for axis in integers("axes", axes)]
     if sorted(order) != list(range(array.ndim)):
         raise ShapeError(f"axes must name each of the {array.ndim} axes of x once, got {axes}")
@@ -85,7 +85,9 @@ def transpose(
     >>> tk.transpose(np.zeros((480, 640, 3), np.uint8), (2, 0, 1)).shape
     (3, 480, 640)
     """
-    wanted = None if out is None and dtype is None else requested_type(out, dtype)
+    if out is None and dtype is None and (made := _tensorkit.quick_transpose(x, axes)) is not None:
+        return made
+    wanted = requested_type(out, dtype)
     array = _movable("x", x, wanted)
     view = array.T if axes is None else _permuted(array, axes)
 
@@ -173,6 +175,40 @@ def _alike(values: tuple[Any, ...], out: Array | None) -> tuple[Array, ...]:
     return tuple(array.astype(common, copy=False) for array in arrays)
 
 
+def _require_room(what: str, count: int, size: int) -> None:
+    """Many small allocations would each succeed until memory ran out, so one asks for them all."""
+    if count > _MAX_PARTS:
+        raise ArgumentError(f"{what} must number at most 2**31 - 1, got {count}")
+    total = count * (size + _ARRAY_BYTES)
+    try:
+        np.empty(total if total > _PROBED_BYTES else 0, np.uint8)
+    except (MemoryError, ValueError):
+        raise MemoryError(f"{what} need {total / 2**30:.1f} GiB, as {count} arrays") from None
+
+
+def _listed(arrays: Any) -> tuple[Any, ...]:
+    try:
+        count = operator.length_hint(arrays)
+    except OverflowError:
+        raise ArgumentError("arrays must number at most 2**31 - 1, got more") from None
+    _require_room("arrays", count, 0)
+    if not np.iterable(arrays):
+        raise ArgumentError(f"arrays must be a sequence of arrays, got {type(arrays).__name__}")
+    return tuple(arrays)
+
+
+def _is_stack(arrays: Any) -> TypeGuard[Array]:
+    return bool(_tensorkit.holds_numbers(arrays) and arrays.ndim and len(arrays))
+
+
+def _restacked(stack: Array, axis: int, out: Array | None) -> Array:
+    """One copy, with no view made of each part."""
+    view = np.moveaxis(stack, 0, normalized_axis(axis, stack.ndim))
+    result = _target(out, view.shape, view.dtype, (view,))
+    _tensorkit.copy(view, result)
+    return _handed_over(result, out)
+
+
 def pack(arrays: Iterable[ArrayLike], axis: int = 0, *, out: Array | None = None) -> Array:
     """Join equal-shaped arrays along a new axis, as `np.stack` does.
 
@@ -192,25 +228,18 @@ def pack(arrays: Iterable[ArrayLike], axis: int = 0, *, out: Array | None = None
            [2, 5],
            [3, 6]])
     """
-    if type(arrays) is not list and not np.iterable(arrays):
-        raise ArgumentError(f"arrays must be a sequence of arrays, got {type(arrays).__name__}")
-    parts: tuple[Any, ...] = tuple(arrays)
+    if type(arrays) is not list and _is_stack(arrays):
+        return _restacked(arrays, axis, out)
+    parts: tuple[Any, ...] = tuple(arrays) if type(arrays) in (list, tuple) else _listed(arrays)
     if not parts:
         raise ArgumentError("arrays must hold at least one array, got an empty sequence")
-    are_packed = _tensorkit.are_packed_alike(parts)
-    if not are_packed:
+    if not _tensorkit.are_alike(parts):
         parts = _alike(parts, out)
-        are_packed = all(part.flags.c_contiguous for part in parts)
     first = parts[0]
     shape = first.shape
     axis = normalized_axis(axis, len(shape) + 1)
     result = _target(out, (*shape[:axis], len(parts), *shape[axis:]), first.dtype, parts)
-    if are_packed and (out is None or result.flags.c_contiguous):
-        _tensorkit.pack(parts, axis, result, False)
-    else:
-        places = np.moveaxis(result, axis, 0)
-        for i, part in enumerate(parts):
-            _tensorkit.copy(part, places[i, ...])
+    _tensorkit.pack(parts, axis, result, False)
     return result if out is None else _handed_over(result, out)
 
 
@@ -232,11 +261,9 @@ def unpack(x: ArrayLike, axis: int = 0) -> list[Array]:
     whole = _movable("x", x)
     axis = normalized_axis(axis, whole.ndim)
     shape = whole.shape[:axis] + whole.shape[axis + 1 :]
-    parts = [new_array(shape, whole.dtype) for _ in range(whole.shape[axis])]
-    if whole.flags.c_contiguous:
-        _tensorkit.pack(tuple(parts), axis, whole, True)
-    else:
-        places = np.moveaxis(whole, axis, 0)
-        for i, part in enumerate(parts):
-            _tensorkit.copy(places[i, ...], part)
+    count, part_type = whole.shape[axis], whole.dtype
+    if count > _FEW_PARTS or whole.nbytes > _PROBED_BYTES:
+        _require_room(f"the parts of x along axis {axis}", count, whole.nbytes // max(count, 1))
+    parts = [new_array(shape, part_type) for _ in range(count)]
+    _tensorkit.pack(tuple(parts), axis, whole, True)
     return parts

@@ -146,7 +146,9 @@ def elementwise(
     >>> tk.elementwise(weights, gradient, "sub", alpha1=0.1, out=weights)
     array([0., 3.])
     """
-    operation = choice("op", op, _OPERATIONS)
+    operation = _OPERATIONS.get(op) if type(op) is str else None
+    if operation is None:
+        operation = choice("op", op, _OPERATIONS)
     result = _tensorkit.quick_elementwise(operation, x0, x1, alpha0, alpha1, beta, out, dtype)
     if result is not None:
         return result

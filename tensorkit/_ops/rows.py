@@ -1,7 +1,6 @@
 """Functions of whole rows."""
 
 import math
-from typing import Any
 
 from .._args.arrays import float_array, float_operands, require_shape
 from .._args.output import delivered, destination
@@ -33,16 +32,13 @@ def softmax(
     >>> tk.softmax([1000, 1000, -np.inf])
     array([0.5, 0.5, 0. ])
     """
-    source: Any = x
-    result_type = _tensorkit.plain_type(x, x, out)
-    if result_type is None or dtype is not None:
-        (source,), result_type = float_operands(out, dtype, x=x)
+    result = _tensorkit.quick_softmax(x, axis, out, dtype)
+    if result is not None:
+        return result
+    (source,), result_type = float_operands(out, dtype, x=x)
     axis = normalized_axis(axis, source.ndim)
     result = destination(out, source.shape, result_type, (source,), 0.0, True)
-    if axis == source.ndim - 1:
-        _tensorkit.softmax(source, result)
-    else:
-        _tensorkit.softmax(source.swapaxes(axis, -1), result.swapaxes(axis, -1))
+    _tensorkit.softmax(source, axis, result)
     return delivered(result, out)
 
 

@@ -44,9 +44,5 @@ def top_k(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> tupl
         largest = flag("largest", largest)
     shape[axis] = k
     values, indices = new_array(tuple(shape), source.dtype), new_array(tuple(shape), _INT64)
-    if axis == len(shape) - 1:
-        _tensorkit.top_k(source, largest, values, indices)
-    else:
-        source, best, places = (array.swapaxes(axis, -1) for array in (source, values, indices))
-        _tensorkit.top_k(source, largest, best, places)
+    _tensorkit.top_k(source, axis, largest, values, indices)
     return values, indices

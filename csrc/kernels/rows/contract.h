@@ -44,6 +44,8 @@ typedef struct {
 /* The room that a selection needs past its candidates. */
 enum { TKI_SELECTION_SLACK = 64 + 16 };
 
+enum { TKI_FEW_BEST = 32 };
+
 /* A search for the best k of a row. Keys are integers of the size of `real`. Each buffer holds
  * `capacity`, which is at least TKI_SELECTION_SLACK more than either 2 k or the row's length. The
  * spare ones keep nothing between calls. */
@@ -66,4 +68,8 @@ typedef struct {
     void (*offer)(tki_selection *selection, int64_t count, const void *x, int64_t first_index);
     /* Ends the search. The result, best first, lies in one of the selection's buffers. */
     int64_t *(*best_indices)(tki_selection *selection);
+    /* The same search for many short rows, stored transposed. k is at most TKI_FEW_BEST, and
+     * best[i * rows + row] gets a row's i-th best index. */
+    void (*best_across)(int64_t rows, int64_t columns, tki_rows x, int64_t k, bool largest,
+                        int64_t *best);
 } tki_row_kernels;

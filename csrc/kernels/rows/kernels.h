@@ -14,4 +14,5 @@ const tki_row_kernels TARGET_NAME(rows) = {
     .rotate = rotate,
     .offer = offer,
     .best_indices = best_indices,
+    .best_across = best_across,
 };

@@ -230,3 +230,32 @@ static int64_t *best_indices(tki_selection *s) {
     sort_by_counting(s);
     return s->spare_indices;
 }
+
+/* Puts each lane's key among that lane's `count` best, behind its equals. One falls off the end. */
+INLINE void insert(vec_mask *keys, vec_mask *places, int count, vec_mask key, vec_mask place) {
+    for (int i = count - 1; i >= 0; i--) {
+        const vec_mask beats = key > keys[i];
+        keys[i + 1] = (vec_mask)vec_select(beats, (vec)keys[i], (vec)keys[i + 1]);
+        places[i + 1] = (vec_mask)vec_select(beats, (vec)places[i], (vec)places[i + 1]);
+        keys[i] = (vec_mask)vec_select(beats, (vec)key, (vec)keys[i]);
+        places[i] = (vec_mask)vec_select(beats, (vec)place, (vec)places[i]);
+    }
+}
+
+static void best_across(int64_t rows, int64_t columns, tki_rows x, int64_t k, bool largest,
+                        int64_t *best) {
+    for (int64_t top = 0; top < rows; top += LANES) {
+        vec_mask keys[TKI_FEW_BEST + 1], places[TKI_FEW_BEST + 1];
+        for (int64_t column = 0; column < columns; column++) {
+            const vec_mask key =
+                keys_of(vec_load_some(row_of(x, column) + top, rows - top), largest ? 0 : -1);
+            const vec_mask place = (vec_mask){0} + (real_int)column;
+            const int count = (int)tki_min(column, k);
+            keys[count] = key, places[count] = place;
+            insert(keys, places, count, key, place);
+        }
+        for (int64_t i = 0; i < k; i++)
+            for (int lane = 0; lane < tki_min(LANES, rows - top); lane++)
+                best[i * rows + top + lane] = places[i][lane];
+    }
+}
