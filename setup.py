@@ -40,12 +40,14 @@ else:
     EXTENSION_FLAGS = ["-g0", "-O2", "-include", str(TEMPLATES / "old_gcc.h")]
     if sys.platform == "darwin":
         LIBRARY = LINKED_FILE = "libtensorkit.dylib"
+        ROOM_FOR_PATHS = "-Wl,-headerpad_max_install_names"  # delocate lengthens them
         LIBRARY_LINK_FLAGS = [
             f"-Wl,-install_name,@rpath/{LIBRARY}",
             f"-Wl,-current_version,{VERSION}",
+            ROOM_FOR_PATHS,
             "-Wl,-x",
         ]
-        EXTENSION_LINK_FLAGS = ["-Wl,-rpath,@loader_path/../lib", "-Wl,-x"]
+        EXTENSION_LINK_FLAGS = ["-Wl,-rpath,@loader_path/../lib", ROOM_FOR_PATHS, "-Wl,-x"]
     else:
         LIBRARY = LINKED_FILE = "libtensorkit.so"
         LIBRARY_LINK_FLAGS = [
@@ -61,7 +63,12 @@ else:
 
 def use_clang_cl(compiler: Any) -> None:
     """Swap cl for clang-cl, since the kernels need GNU vector extensions. The linker stays."""
-    compiler.initialize()
+    if not compiler.initialized:  # as it is in a cross build
+        compiler.initialize()
+    # setuptools passes MSVC's folders as -I, where their intrinsics headers would shadow Clang's.
+    # Those in INCLUDE are searched after Clang's own.
+    os.environ["INCLUDE"] = os.pathsep.join(type(compiler).include_dirs)
+    type(compiler).include_dirs = []
     in_visual_studio = Path(compiler.cc.partition("\\MSVC\\")[0], "Llvm", "x64", "bin")
     compiler.cc = shutil.which("clang-cl") or shutil.which("clang-cl", path=in_visual_studio)
     if not compiler.cc:

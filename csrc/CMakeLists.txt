@@ -21,14 +21,21 @@ if(MSVC)
   list(APPEND flags /D_CRT_SECURE_NO_WARNINGS)
 endif()
 
+# The kernels take most of the time, and are the same in a static and a shared library.
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
-add_library(tensorkit ${sources})
+file(GLOB kernels CONFIGURE_DEPENDS targets/*_*.c)
+list(REMOVE_ITEM sources ${kernels})
+add_library(tensorkit_kernels OBJECT ${kernels})
+target_compile_options(tensorkit_kernels PRIVATE ${flags})
+
+add_library(tensorkit ${sources} $<TARGET_OBJECTS:tensorkit_kernels>)
 add_library(tensorkit::tensorkit ALIAS tensorkit)
 target_compile_options(tensorkit PRIVATE ${flags})
 set_target_properties(tensorkit PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}
-  DEFINE_SYMBOL TK_BUILD_SHARED
+  DEFINE_SYMBOL TK_BUILD_SHARED)
+set_target_properties(tensorkit tensorkit_kernels PROPERTIES
   POSITION_INDEPENDENT_CODE ON
   UNITY_BUILD OFF) # each file in targets/ defines the same names for another instruction set
 

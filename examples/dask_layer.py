@@ -50,10 +50,12 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--threads", type=int, default=1, help="for each worker")
     parser.add_argument("--memory-limit", default="500MB", help="for each worker")
+    parser.add_argument("--format", help="quantises the weights, such as q8_0 or q4_k")
     args = parser.parse_args()
 
     rng = np.random.default_rng(0)
-    weights = tk.prepack(rng.normal(0, INPUTS**-0.5, (INPUTS, OUTPUTS)), dtype=np.float32)
+    floats = rng.normal(0, INPUTS**-0.5, (INPUTS, OUTPUTS)).astype(np.float32)
+    weights = tk.prepack(floats, format=args.format)
     bias = rng.normal(size=OUTPUTS)
     # Chunks are made when they are needed. da.from_zarr would read real ones in the same way.
     x = da.random.default_rng(0).random((args.rows, INPUTS), np.float32, chunks=(CHUNK_ROWS, -1))
@@ -63,13 +65,17 @@ def main() -> None:
         local_cluster(args.workers, args.threads, args.memory_limit) as cluster,
         Client(cluster) as client,
     ):
-        # The sample is copied, since a view would keep its whole chunk in memory.
-        futures = client.compute([dense_layer(x, weights, bias), x[::101].map_blocks(np.copy)])
+        y = dense_layer(x, weights, bias)
+        # Only small results are computed, since one worker joins each, and holds it twice to do so.
+        # Samples are copied, since a view would keep its whole chunk in memory.
+        samples = [array[::1009].map_blocks(np.copy) for array in (x, y)]
+        futures = client.compute([*samples, y.mean(0, np.float64)])
         progress(futures)
-        result, sample = client.gather(futures)
+        inputs, outputs, means = client.gather(futures)
 
-    np.testing.assert_array_equal(result[::101], tk.gemm(sample, weights, bias, "gelu"))
-    print(f"\n{len(sample)} rows from across the result are the same bits as from one call")
+    np.testing.assert_array_equal(outputs, tk.gemm(inputs, weights, bias, "gelu"))
+    print(f"\nthe mean of each output: {means.round(3)}")
+    print(f"{len(inputs)} rows from across the result are the same bits as from one call")
 
 
 if __name__ == "__main__":

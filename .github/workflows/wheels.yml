@@ -33,7 +33,7 @@ jobs:
           python-version: "3.13"
       - run: python -m pip install cibuildwheel==4.4.0
       - run: python -m cibuildwheel --output-dir wheelhouse
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: wheels-${{ matrix.os }}
           path: wheelhouse/*.whl
@@ -56,7 +56,7 @@ jobs:
           python -m pip install dist/*.tar.gz "numpy==1.26.*"
           cd "$RUNNER_TEMP"
           python "$GITHUB_WORKSPACE/examples/quickstart.py"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: sdist
           path: dist/*.tar.gz

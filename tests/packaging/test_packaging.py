@@ -73,10 +73,15 @@ def test_sdist_holds_no_build_products(wheel):
 
 
 def test_package_under_test_compresses_to_under_3_mb(tmp_path):
-    # Not the wheel of these tests, which is built with less optimisation and so is smaller.
+    # Not the wheel of these tests, which may be built with less optimisation, and be smaller.
     archive = Path(shutil.make_archive(tmp_path / "package", "zip", Path(tk.__file__).parent))
     assert f"lib/{LIBRARY}" in zipfile.ZipFile(archive).namelist()
     assert archive.stat().st_size < 3_000_000
+
+
+def test_the_licence_is_in_the_metadata_and_the_wheel(distribution):
+    assert distribution.metadata["License-Expression"] == "MIT"
+    assert "the tensorkit authors" in distribution.read_text("licenses/LICENSE")
 
 
 def test_only_numpy_is_required(distribution):

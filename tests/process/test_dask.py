@@ -37,7 +37,13 @@ def test_workers_give_the_bits_of_one_call_and_respect_their_thread_limit():
     run(layer_and_thread_limits_on_a_cluster, TENSORKIT_NUM_THREADS=None)
 
 
-@pytest.mark.parametrize("rows", [60_000, pytest.param(4_000_000, marks=pytest.mark.slow)])
-def test_the_example(rows):
-    command = [sys.executable, EXAMPLE, "--rows", str(rows), "--memory-limit", "500MB"]
-    assert "the same bits" in subprocess.check_output(command, text=True, timeout=900)
+@pytest.mark.parametrize(
+    "options",
+    [["--rows=60000", "--format=q4_k"], pytest.param([], marks=pytest.mark.slow)],
+    ids=str,
+)
+def test_the_example(options):
+    command = [sys.executable, EXAMPLE, *options]
+    output = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True, timeout=900)
+    assert "the same bits" in output
+    assert "Unmanaged memory" not in output

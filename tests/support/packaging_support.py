@@ -16,6 +16,8 @@ ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE = ROOT / "examples" / "c"
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 QUICK_BUILD = "-Og"  # these tests are about files and linking, and -O3 takes three times as long
+# Where the package was built with flags of its own, a compiler cache may hold that build.
+WHEEL_FLAGS = os.environ.get("TENSORKIT_CFLAGS", QUICK_BUILD)
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="uses a POSIX shell and compiler")
 
@@ -51,7 +53,7 @@ def built_wheel(base):
     if not (ROOT / "setup.py").exists():
         pytest.skip("needs the whole source tree")
     command = [sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check"]
-    run(*command, "--outdir", base / "dist", ROOT, cwd=base, TENSORKIT_CFLAGS=QUICK_BUILD)
+    run(*command, "--outdir", base / "dist", ROOT, cwd=base, TENSORKIT_CFLAGS=WHEEL_FLAGS)
     return next((base / "dist").glob("*.whl"))
 
 

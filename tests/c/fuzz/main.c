@@ -34,7 +34,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t num_bytes) {
     source s = {0, bytes, num_bytes};
     const int64_t target = draw(&s, NUM_OPERATIONS + COUNT_OF(others));
     /* An index past the last gives NULL, which selects the best. */
-    tk_private_select_isa(tk_private_available_isa((int)draw(&s, 3)));
+    const int kernels = (int)draw(&s, 6);
+    tk_private_select_isa(tk_private_available_isa(kernels % 3));
+    if (kernels >= 3) tk_private_drop_feature();
     s.state = (uint64_t)draw(&s, 65536);
     if (target < NUM_OPERATIONS)
         check_drawn_call(OPERATIONS[target], &s);

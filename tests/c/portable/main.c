@@ -1,4 +1,5 @@
-/* Tests the public C API on every instruction set that the CPU has.
+/* Tests the public C API on every instruction set that the CPU has, with its feature
+ * for the integer kernels in every other call.
  *
  *     cc -O2 -ffp-contract=off -Icsrc SOURCES -lm -pthread -o portable
  *     ./portable [SCALE [OPERATION]]
@@ -27,6 +28,7 @@ static void check_drawn_calls(const operation *op, call_shape shape, int count) 
         const char *isa;
         for (int index = 0; (isa = tk_private_available_isa(index)); index++) {
             CHECK(tk_private_select_isa(isa) == TK_OK && strcmp(tk_isa(), isa) == 0);
+            if (i % 2) tk_private_drop_feature();
             if (shape == FULL)
                 check_mistakes(c, &space);
             else
@@ -42,7 +44,7 @@ int main(int argc, char **argv) {
     printf("instruction sets:");
     for (int index = 0; tk_private_available_isa(index); index++)
         printf(" %s", tk_private_available_isa(index));
-    puts("");
+    printf("\nfeature: %s\n", tk_private_feature() ? tk_private_feature() : "none");
     fflush(stdout);
     for (int i = 0; i < COUNT_OF(THREADS); i++)
         CHECK(tk_context_create(THREADS[i], &contexts[i]) == TK_OK);

@@ -30,6 +30,7 @@ void check_small_stack(void) {
         for (int index = 0; tk_private_available_isa(index); index++) {
             pthread_t thread;
             tk_private_select_isa(tk_private_available_isa(index));
+            if (turn / NUM_OPERATIONS % 2) tk_private_drop_feature();
             place_arrays(c, &space, ~0u);
             if (CHECK(pthread_create(&thread, &attributes, run_alone, c) == 0))
                 pthread_join(thread, NULL);
