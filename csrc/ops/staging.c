@@ -1,13 +1,13 @@
 /* Moving blocks between types and layouts. */
 #include "staging.h"
 
-enum { RELAY_ELEMENTS = 1024, RELAY_SIDE = 32 };
+enum { RELAY_BYTES = 4096, RELAY_SIDE = 32 };
 
 /* The convert kernel needs contiguous rows, and is slow on short ones. So a side that is not
  * packed is copied through a relay, and the piece is converted as one row. */
 static void relay_piece(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix from,
                         tki_matrix to) {
-    _Alignas(TKI_CACHE_LINE) double relays[2][RELAY_ELEMENTS];
+    _Alignas(TKI_CACHE_LINE) double relays[2][RELAY_BYTES / sizeof(double)];
     tki_matrix source = tki_dense(relays[0], from.type, columns);
     tki_matrix target = tki_dense(relays[1], to.type, columns);
     if (tki_has_contiguous_rows(from) && (rows == 1 || from.row_stride == source.row_stride))
@@ -31,8 +31,9 @@ void tki_move_block(const tki_kernels *kernels, int64_t rows, int64_t columns, t
         kernels->convert(rows, columns, &from, &to);
         return;
     }
-    int64_t width = tki_min(columns, RELAY_ELEMENTS / tki_min(rows, RELAY_SIDE));
-    int64_t height = RELAY_ELEMENTS / width;
+    const int elements = RELAY_BYTES / (from.type == TK_F64 || to.type == TK_F64 ? 8 : 4);
+    int64_t width = tki_min(columns, elements / tki_min(rows, RELAY_SIDE));
+    int64_t height = elements / width;
     for (int64_t row = 0; row < rows; row += height)
         for (int64_t column = 0; column < columns; column += width)
             relay_piece(kernels, tki_min(height, rows - row), tki_min(width, columns - column),

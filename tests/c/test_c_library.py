@@ -16,8 +16,8 @@ import tensorkit as tk
 def test_every_c_function_matches_its_reference(tmp_path):
     sources = [*TESTS.glob("c/harness/*.c"), *TESTS.glob("c/portable/*.c")]
     library, program = tk.get_library_dir(), tmp_path / "portable"
-    flags = ["-O1", "-ffp-contract=off", f"-I{TESTS.parent / 'csrc'}"]
-    libraries = [f"-L{library}", f"-Wl,-rpath,{library}", "-ltensorkit", "-lm"]
+    flags = ["-O1", "-ffp-contract=off", "-DCHECKS_SMALL_STACK", f"-I{TESTS.parent / 'csrc'}"]
+    libraries = [f"-L{library}", f"-Wl,-rpath,{library}", "-ltensorkit", "-lm", "-pthread"]
     subprocess.run(["cc", *flags, *sources, *libraries, "-o", program], check=True)
 
     run = subprocess.run([program, "5"], capture_output=True, text=True, timeout=1800, check=False)

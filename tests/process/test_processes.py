@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 import scenarios
@@ -19,6 +20,12 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and 
 
 def test_sixteen_callers_get_the_bits_of_one():
     run(scenarios.sixteen_callers_while_the_thread_count_changes)
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs free threading")
+def test_the_gil_stays_off():
+    code = "import sys, tensorkit as tk; tk.softmax([1]); print(sys._is_gil_enabled())"
+    assert output_of(code, PYTHON_GIL=None) == "False"
 
 
 def test_kernels_release_the_gil():
@@ -66,6 +73,14 @@ def test_a_memory_cap_gives_a_memory_error_or_the_right_result():
 @needs_fork
 def test_no_kernel_touches_the_page_beside_an_array(isa):
     run(scenarios.arrays_beside_unmapped_pages, TENSORKIT_ISA=isa)
+
+
+@pytest.mark.skipif(
+    not hasattr(os, "sysconf") or os.sysconf("SC_THREAD_STACK_MIN") > 64 << 10,
+    reason="needs threads with a 64 KiB stack",
+)
+def test_every_call_fits_a_stack_of_64_kib(isa):
+    run(scenarios.every_call_on_a_small_stack, TENSORKIT_ISA=isa)
 
 
 def test_denormals_are_not_flushed_and_nothing_is_printed(isa):

@@ -86,7 +86,8 @@ INLINE void transpose(int size, int64_t rows, int64_t columns, tki_matrix from, 
     const int line = LINE_BYTES / size, side = LANE_BYTES / size, width = VECTOR_BYTES / size;
     const bool collides = from.column_stride % 1024 == 0 && rows >= line;
     const bool is_compact = tki_abs(from.column_stride) <= 4 * LINE_BYTES;
-    _Alignas(LINE_BYTES) char lines[BAND_BYTES][LINE_BYTES];
+    /* No more than this call needs, since it may be deep in a small stack. */
+    _Alignas(LINE_BYTES) char lines[collides ? tki_min(columns, BAND_BYTES / size) : 1][LINE_BYTES];
     for (int64_t band = 0; band < columns; band += BAND_BYTES / size) {
         const int64_t left = inside(band, width, columns);
         const int64_t count = tki_min(BAND_BYTES / size, columns - left);

@@ -1,4 +1,8 @@
 /* Made by fit_polynomials.py. Lowest power first; errors are the result's, relative. */
+#pragma once
+
+#include "../../simd/simd.h"
+
 /* clang-format off */
 #if REAL_BITS == 32
 /* (exp(r) - 1 - r) / r^2 for |r| <= log(2) / 2. Error 1.3e-8. */
