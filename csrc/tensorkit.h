@@ -227,6 +227,13 @@ TK_API tk_status tk_activation_2d(tk_context *ctx, tk_activation activation, int
                                   double alpha, const void *x, tk_dtype type_x, int64_t stride_x,
                                   double beta, void *y, tk_dtype type_y, int64_t stride_y);
 
+/* y = alpha * f(x) * gate + beta * y: SwiGLU with TK_SILU, and GeGLU with TK_GELU. In place. */
+TK_API tk_status tk_gated_activation(tk_context *ctx, tk_activation activation, int64_t m,
+                                     int64_t n, double alpha, const void *x, tk_dtype type_x,
+                                     int64_t stride_x, const void *gate, tk_dtype type_gate,
+                                     int64_t stride_gate, double beta, void *y, tk_dtype type_y,
+                                     int64_t stride_y);
+
 /* dx = alpha * f'(x) * dy + beta * dx. In place.
  * The slope comes from x or, if x is NULL, from the forward result y = f(x); the other is ignored.
  * TK_ERR_ARGUMENT if x is NULL and y does not determine the slope: TK_SILU, TK_GELU, TK_GELU_TANH,
@@ -255,6 +262,29 @@ TK_API tk_status tk_layer_norm(tk_context *ctx, int64_t m, int64_t n, const void
                                tk_dtype type_x, int64_t stride_x, const void *weight,
                                tk_dtype type_weight, const void *bias, tk_dtype type_bias,
                                double eps, void *y, tk_dtype type_y, int64_t stride_y);
+
+/* y = x / sqrt(mean(x^2) + eps) * weight over each row. In place. `weight` is n values, or NULL.
+ * TK_ERR_ARGUMENT if eps is negative or not finite. */
+TK_API tk_status tk_rms_norm(tk_context *ctx, int64_t m, int64_t n, const void *x, tk_dtype type_x,
+                             int64_t stride_x, const void *weight, tk_dtype type_weight, double eps,
+                             void *y, tk_dtype type_y, int64_t stride_y);
+
+/* Rotary position embedding. In place. Each of the m rows of x and y holds `heads` heads of d
+ * values. A head's first 2 r values are turned in pairs, (a, b) to (a cos - b sin, a sin + b cos),
+ * and the rest are copied. Pair i is (i, i + r) if `interleaved` is 0, and (2 i, 2 i + 1) if it
+ * is 1. `cosines` and `sines` are m x r, and take no part in the choice of arithmetic.
+ * TK_ERR_SHAPE if 2 r is more than d. */
+TK_API tk_status tk_rotary(tk_context *ctx, int64_t m, int64_t heads, int64_t d, int64_t r,
+                           int interleaved, const void *x, tk_dtype type_x, int64_t stride_x,
+                           const void *cosines, tk_dtype type_cosines, const void *sines,
+                           tk_dtype type_sines, void *y, tk_dtype type_y, int64_t stride_y);
+
+/* Each row's k largest values if `largest` is 1, or smallest if it is 0, best first. `values`, of
+ * type_x, and `indices` are m x k. Ties go to the lower index, and NaN ranks above infinity.
+ * TK_ERR_ARGUMENT if k is outside [0, n]. */
+TK_API tk_status tk_top_k(tk_context *ctx, int64_t m, int64_t n, int64_t k, int largest,
+                          const void *x, tk_dtype type_x, int64_t stride_x, void *values,
+                          int64_t *indices);
 
 /* ---- Layout. Functions that take an element_size (1 or more, else TK_ERR_ARGUMENT) move bytes,
  * and need no alignment. Shapes are outermost axis first, with 0 to TK_MAX_RANK axes. ---- */

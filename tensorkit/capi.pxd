@@ -130,6 +130,10 @@ cdef extern from "tensorkit.h" nogil:
         tk_context *ctx, tk_activation activation, int64_t m, int64_t n, double alpha,
         const void *x, tk_dtype type_x, int64_t stride_x, double beta, void *y, tk_dtype type_y,
         int64_t stride_y)
+    tk_status tk_gated_activation(
+        tk_context *ctx, tk_activation activation, int64_t m, int64_t n, double alpha,
+        const void *x, tk_dtype type_x, int64_t stride_x, const void *gate, tk_dtype type_gate,
+        int64_t stride_gate, double beta, void *y, tk_dtype type_y, int64_t stride_y)
     tk_status tk_deactivation_2d(
         tk_context *ctx, tk_activation activation, int64_t m, int64_t n, double alpha,
         const void *y, tk_dtype type_y, int64_t stride_y, const void *dy, tk_dtype type_dy,
@@ -146,6 +150,18 @@ cdef extern from "tensorkit.h" nogil:
         tk_context *ctx, int64_t m, int64_t n, const void *x, tk_dtype type_x, int64_t stride_x,
         const void *weight, tk_dtype type_weight, const void *bias, tk_dtype type_bias, double eps,
         void *y, tk_dtype type_y, int64_t stride_y)
+    tk_status tk_rms_norm(
+        tk_context *ctx, int64_t m, int64_t n, const void *x, tk_dtype type_x, int64_t stride_x,
+        const void *weight, tk_dtype type_weight, double eps, void *y, tk_dtype type_y,
+        int64_t stride_y)
+    tk_status tk_rotary(
+        tk_context *ctx, int64_t m, int64_t heads, int64_t d, int64_t r, int interleaved,
+        const void *x, tk_dtype type_x, int64_t stride_x, const void *cosines,
+        tk_dtype type_cosines, const void *sines, tk_dtype type_sines, void *y, tk_dtype type_y,
+        int64_t stride_y)
+    tk_status tk_top_k(
+        tk_context *ctx, int64_t m, int64_t n, int64_t k, int largest, const void *x,
+        tk_dtype type_x, int64_t stride_x, void *values, int64_t *indices)
     tk_status tk_transpose(
         tk_context *ctx, int64_t m, int64_t n, const void *x, tk_dtype type_x, int64_t stride_x,
         void *y, tk_dtype type_y, int64_t stride_y)

@@ -94,6 +94,14 @@ CALLS = {
     "softmax": Call(tk.softmax, {"x": "nn"}),
     "softmax columns": Call(tk.softmax, {"x": "nn"}, lambda n: {"axis": 0}),
     "layer_norm": Call(tk.layer_norm, {"x": "nn", "weight": "n", "bias": "n"}),
+    "gated activation": Call(tk.activation, {"x": "nn", "gate": "nn"}, lambda n: {"kind": "silu"}),
+    "rms_norm": Call(tk.rms_norm, {"x": "nn", "weight": "n"}),
+    "rotary": Call(tk.rotary, {"x": "nns", "cos": "nd", "sin": "nd"}),
+    "rotary interleaved": Call(
+        tk.rotary, {"x": "nk", "cos": "ns", "sin": "s"}, lambda n: {"interleaved": True}
+    ),
+    "top_k": Call(tk.top_k, {"x": "ne"}, lambda n: {"k": n}),
+    "top_k columns": Call(tk.top_k, {"x": "kn"}, lambda n: {"k": 3, "axis": 0}),
     "transpose": Call(tk.transpose, {"x": "nn"}, is_arithmetic=False),
     "broadcast_to": Call(tk.broadcast_to, {"x": "n"}, lambda n: {"shape": (n, n)}, False),
     "pack": Call(_pack_three, {"first": "nn", "second": "nn", "third": "nn"}, is_arithmetic=False),

@@ -25,6 +25,10 @@ const operation *const OPERATIONS[NUM_OPERATIONS] = {
     &SPLINE_WEIGHTING_BACKWARD,
     &SPLINE_CONV,
     &SPLINE_CONV_BACKWARD,
+    &GATED_ACTIVATION,
+    &RMS_NORM,
+    &ROTARY,
+    &TOP_K,
 };
 
 static int64_t offset_of(const array *a, int64_t row, int64_t column) {

@@ -1,4 +1,4 @@
-/* Activations, their gradients, elementwise operations, softmax and layer norm. */
+/* Activations, their gradients, elementwise operations, softmax and the norms. */
 #include <float.h>
 
 #include "call.h"
@@ -41,8 +41,9 @@ static void draw_forward(call *c) {
 static void predict_forward(call *c) {
     array *out = &c->arrays[OUT];
     for (int64_t i = 0; i < out->count; i++) {
-        double y = c->alpha * activation_value(activation_of(c), c->arrays[X].values[i]);
-        add_term(out, i, y, 3 * fabs(y) + (c->kind >= TK_GELU ? fabs(c->alpha) / 16 : 0));
+        double factor = c->alpha * (c->arrays[SECOND].name ? c->arrays[SECOND].values[i] : 1);
+        double y = factor * activation_value(activation_of(c), c->arrays[X].values[i]);
+        add_term(out, i, y, 3 * fabs(y) + (c->kind >= TK_GELU ? fabs(factor) / 16 : 0));
     }
     finish_pointwise(c);
 }
@@ -52,10 +53,20 @@ static tk_status run_forward(const call *c, tk_context *ctx) {
                             MATRIX(c->arrays[X]), c->beta, MATRIX(c->arrays[OUT]));
 }
 
-static void draw_backward(call *c) {
+static void draw_gated(call *c) {
     draw_scales(c);
     draw_activation(c);
     draw_matrices(c, 2, 0);
+}
+
+static tk_status run_gated(const call *c, tk_context *ctx) {
+    const array *a = c->arrays;
+    return tk_gated_activation(ctx, activation_of(c), c->integers[M], c->integers[N], c->alpha,
+                               MATRIX(a[X]), MATRIX(a[SECOND]), c->beta, MATRIX(a[OUT]));
+}
+
+static void draw_backward(call *c) {
+    draw_gated(c);
     c->integers[FROM_Y] = c->kind <= TK_SOFTPLUS && !(c->parameter < 0) && one_in(c->source, 2);
     if (!c->integers[FROM_Y]) return;
     array *y = &c->arrays[X];
@@ -154,13 +165,38 @@ static tk_status run_softmax(const call *c, tk_context *ctx) {
 }
 
 /* `parameter` is eps. */
-static void draw_layer_norm(call *c) {
+static void draw_rms_norm(call *c) {
     static const double epsilons[] = {1e-5, 1e-12, 0.5, 0}, bad[] = {-1e-5, NAN, INFINITY};
     draw_rows(c);
     add_floats(c, WEIGHT, "weight", OPTIONAL_ARRAY, 1, c->integers[N]);
-    add_floats(c, BIAS, "bias", OPTIONAL_ARRAY, 1, c->integers[N]);
     c->parameter = DRAW_FROM(c->source, epsilons);
     for (int i = 0; i < COUNT_OF(bad); i++) refuse_real(c, "a bad eps", &c->parameter, bad[i]);
+}
+
+static void predict_rms_norm(call *c) {
+    const int64_t n = c->integers[N];
+    const array *weight = &c->arrays[WEIGHT];
+    array *out = &c->arrays[OUT];
+    for (int64_t start = 0; start < out->count; start += n) {
+        const double *x = c->arrays[X].values + start;
+        double squares = 0;
+        for (int64_t j = 0; j < n; j++) squares += x[j] * x[j];
+        const double scale = 1 / sqrt(squares / (double)n + c->parameter);
+        for (int64_t j = 0; j < n; j++)
+            add_product(out, start + j, x[j] * scale * (weight->name ? weight->values[j] : 1));
+    }
+    bound_sums(out, epsilon_of(c, ~0u), n);
+}
+
+static tk_status run_rms_norm(const call *c, tk_context *ctx) {
+    const array *a = c->arrays;
+    return tk_rms_norm(ctx, c->integers[M], c->integers[N], MATRIX(a[X]), PACKED(a[WEIGHT]),
+                       c->parameter, MATRIX(a[OUT]));
+}
+
+static void draw_layer_norm(call *c) {
+    draw_rms_norm(c);
+    add_floats(c, BIAS, "bias", OPTIONAL_ARRAY, 1, c->integers[N]);
 }
 
 static void predict_layer_norm(call *c) {
@@ -197,3 +233,5 @@ const operation ELEMENTWISE = {"elementwise", draw_elementwise, predict_elementw
                                run_elementwise};
 const operation SOFTMAX = {"softmax", draw_rows, predict_softmax, run_softmax};
 const operation LAYER_NORM = {"layer_norm", draw_layer_norm, predict_layer_norm, run_layer_norm};
+const operation GATED_ACTIVATION = {"gated_activation", draw_gated, predict_forward, run_gated};
+const operation RMS_NORM = {"rms_norm", draw_rms_norm, predict_rms_norm, run_rms_norm};
