@@ -1,0 +1,66 @@
+"""Fused attention, against torch's and ONNX Runtime's."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import onnx
+import torch
+from harness import Array, Call, Case, normal
+from peers import ORT, ort_session
+
+import tensorkit as tk
+
+# batch, heads, key heads, queries, keys, d, causal
+SHAPES = [
+    (8, 12, 12, 128, 128, 32, False),
+    (1, 12, 12, 512, 512, 64, False),
+    (1, 9, 3, 2048, 2048, 64, True),
+    (1, 32, 8, 1, 4096, 128, False),
+]
+
+
+def _in_onnx_runtime(q: Array, k: Array, v: Array, causal: bool) -> Call:
+    feed = {"q": q, "k": k, "v": v}
+    value = partial(onnx.helper.make_tensor_value_info, elem_type=onnx.TensorProto.FLOAT)
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node("Attention", list(feed), ["out"], is_causal=int(causal))],
+        "attention",
+        [value(name, shape=array.shape) for name, array in feed.items()],
+        [value("out", shape=None)],
+    )
+    opset = onnx.helper.make_opsetid("", 23)
+    model = onnx.helper.make_model(graph, opset_imports=[opset], ir_version=10)
+    session = ort_session(model.SerializeToString())
+    return lambda: session.run(None, feed)[0]
+
+
+def _with_heads_as_queries(attend: Call, shape: tuple[int, ...]) -> Call:
+    return lambda: attend().reshape(shape)
+
+
+def _peers(q: Array, k: Array, v: Array, causal: bool) -> dict[str, Call]:
+    in_torch = partial(
+        torch.nn.functional.scaled_dot_product_attention,
+        *map(torch.from_numpy, (q, k, v)),
+        is_causal=causal,
+        enable_gqa=q.shape[1] != k.shape[1],
+    )
+    return {"torch": in_torch, ORT: _in_onnx_runtime(q, k, v, causal)}
+
+
+def fused() -> Iterator[Case]:
+    for batch, heads, key_heads, queries, keys, d, causal in SHAPES:
+        q = normal(batch, heads, queries, d)
+        k, v = normal(batch, key_heads, keys, d), normal(batch, key_heads, keys, d)
+        peers = _peers(q, k, v, causal)
+        if heads != key_heads and not causal:
+            # A peer reads each key only once if it is given a group's heads as more queries.
+            for name, call in _peers(q.reshape(batch, key_heads, -1, d), k, v, False).items():
+                peers[f"{name}, regrouped"] = _with_heads_as_queries(call, q.shape)
+        yield Case(
+            f"{batch}x{heads} heads on {key_heads}, {queries}x{keys}x{d}" + ", causal" * causal,
+            partial(tk.attention, q, k, v, causal=causal),
+            peers,
+            flops=4.0 * q.size * keys / (2 if causal else 1),
+            bytes_moved=2 * q.nbytes + k.nbytes + v.nbytes,
+        )

@@ -1,0 +1,232 @@
+/* Attention for a few queries, as in decoding. Lanes are keys while scoring, for which the keys are
+ * transposed in registers, and columns of the values while weighting. Buffers are row-major. */
+#pragma once
+
+#include "steps.h"
+#include "transpose.h"
+
+enum { FEW_QUERIES = LANES / 2, FEW_AT_ONCE = FEW_QUERIES < 4 ? FEW_QUERIES : 4 };
+
+static void take_few_queries(const tki_query_tile *tile, char *const *rows) {
+    const int64_t depth = tile->depth;
+    const real scale = (real)tile->scale;
+    real *to = tile->queries;
+    for (int row = 0; row < tile->rows; row++)
+        for (int64_t at = 0; at < depth; at += LANES, to += LANES)
+            vec_store(to, vec_load_some((const real *)rows[row] + at, depth - at) * scale);
+}
+
+INLINE int64_t bytes_between(tki_matrix from, tki_matrix to) {
+    return (int64_t)((uintptr_t)to.data - (uintptr_t)from.data);
+}
+
+/* Groups of keys take turns, since one group's chains are too few to fill the units. */
+INLINE void score_few(const tki_key_block *block, tk_dtype type, int rows, const real *queries,
+                      int64_t depth, real *scores) {
+    const int count = block->count, padded = (int)whole_vectors(count);
+    const int64_t ahead = bytes_between(block->k, block->next_k);
+    const char *keys[TKI_KEY_BLOCK];
+    for (int key = 0; key < padded; key++)
+        keys[key] = block->k.data + (key < count ? key : count - 1) * block->k.row_stride;
+    for (int64_t at = 0; at < depth; at += LANES) {
+        for (int key = 0; key < padded; key += LANES) {
+            vec columns[LANES], sums[FEW_AT_ONCE];
+            UNROLL for (int i = 0; i < LANES; i++) {
+                const char *from = keys[key + i] + at * tki_type_size(type);
+                columns[i] = vec_load_as(type, from);
+                prefetch_far(from, ahead);
+            }
+            transpose_vectors(columns);
+            UNROLL for (int row = 0; row < rows; row++) {
+                sums[row] = at ? vec_load(scores + row * TKI_KEY_BLOCK + key) : ZERO;
+            }
+            const real *q = queries + at;
+            __asm__("" : "+r"(q)); /* or every broadcast is hoisted, and spilled */
+            UNROLL for (int i = 0; i < LANES; i++) {
+                UNROLL for (int row = 0; row < rows; row++) {
+                    sums[row] = vec_fma(vec_splat(q[row * depth + i]), columns[i], sums[row]);
+                }
+            }
+            UNROLL for (int row = 0; row < rows; row++) {
+                vec_store(scores + row * TKI_KEY_BLOCK + key, sums[row]);
+            }
+        }
+    }
+}
+
+INLINE void weigh_few_columns(const tki_key_block *block, tk_dtype type, int rows, int vectors,
+                              const real *weights, int64_t column, int64_t width, real *out) {
+    const int size = tki_type_size(type);
+    const int64_t ahead = bytes_between(block->v, block->next_v);
+    vec sums[FEW_AT_ONCE][TILE_VECTORS];
+    UNROLL for (int row = 0; row < rows; row++) {
+        UNROLL for (int v = 0; v < vectors; v++) sums[row][v] = ZERO;
+    }
+    for (int key = 0; key < block->count; key++) {
+        const char *from = block->v.data + key * block->v.row_stride + column * size;
+        vec values[TILE_VECTORS];
+        UNROLL for (int v = 0; v < vectors; v++) {
+            values[v] = vec_load_as(type, from + v * LANES * size);
+            if (v * LANES * size % TKI_CACHE_LINE == 0)
+                prefetch_far(from, ahead + v * LANES * size);
+        }
+        UNROLL for (int row = 0; row < rows; row++) {
+            const vec weight = vec_splat(weights[row * TKI_KEY_BLOCK + key]);
+            UNROLL for (int v = 0; v < vectors; v++) {
+                sums[row][v] = vec_accumulate(sums[row][v], weight, values[v]);
+            }
+        }
+    }
+    UNROLL for (int row = 0; row < rows; row++) {
+        UNROLL for (int v = 0; v < vectors; v++) {
+            vec_store(out + row * width + column + v * LANES, sums[row][v]);
+        }
+    }
+}
+
+INLINE void weigh_few(const tki_key_block *block, tk_dtype type, int rows, const real *weights,
+                      int64_t width, real *out) {
+    int64_t column = 0;
+    for (; width - column >= TILE_VECTORS * LANES; column += TILE_VECTORS * LANES)
+        weigh_few_columns(block, type, rows, TILE_VECTORS, weights, column, width, out);
+    for (; column < width; column += LANES)
+        weigh_few_columns(block, type, rows, 1, weights, column, width, out);
+}
+
+/* One of the two products: `in` by the keys, or by the values. `length` is a padded row of those.
+ */
+typedef struct {
+    const tki_key_block *block;
+    bool weighs;
+    const real *in;
+    int64_t length;
+    real *out;
+} few_product;
+
+INLINE void multiply_few_rows(few_product p, tk_dtype type, int rows) {
+    if (p.weighs)
+        weigh_few(p.block, type, rows, p.in, p.length, p.out);
+    else
+        score_few(p.block, type, rows, p.in, p.length, p.out);
+}
+
+INLINE void multiply_few_type(few_product p, tk_dtype type, int rows) {
+    if (FEW_AT_ONCE >= 4 && rows >= 4)
+        multiply_few_rows(p, type, 4);
+    else if (FEW_AT_ONCE >= 3 && rows == 3)
+        multiply_few_rows(p, type, 3);
+    else if (FEW_AT_ONCE >= 2 && rows == 2)
+        multiply_few_rows(p, type, 2);
+    else
+        multiply_few_rows(p, type, 1);
+}
+
+NOINLINE void multiply_few(few_product p, int rows) {
+    const tk_dtype type = p.weighs ? p.block->v.type : p.block->k.type;
+    for (;; rows -= FEW_AT_ONCE) {
+        if (REAL_BITS == 32 && type == TK_F16)
+            multiply_few_type(p, TK_F16, rows);
+        else if (REAL_BITS == 32 && type == TK_BF16)
+            multiply_few_type(p, TK_BF16, rows);
+        else
+            multiply_few_type(p, REAL_TYPE, rows);
+        if (rows <= FEW_AT_ONCE) return;
+        p.in += FEW_AT_ONCE * (p.weighs ? TKI_KEY_BLOCK : p.length);
+        p.out += FEW_AT_ONCE * (p.weighs ? p.length : TKI_KEY_BLOCK);
+    }
+}
+
+NOINLINE void weigh_carefully(const tki_query_tile *tile, const tki_key_block *block,
+                              const real *scores, const real *weights, real *out) {
+    for (int64_t column = 0; column < tile->width; column += LANES) {
+        vec sum = ZERO;
+        for (int key = 0; key < block->count; key++) {
+            if (scores[key] == -REAL_INFINITY) continue;
+            const vec value = vec_load_as(block->v.type, tki_at(block->v, key, column).data);
+            sum = vec_fma(vec_splat(weights[key]), value * (real)tile->careful_scale, sum);
+        }
+        vec_store(out + column, sum);
+    }
+}
+
+/* Applies all that hides or moves a row's scores. Returns the largest. */
+INLINE real adjust_row(const tki_query_tile *tile, const tki_key_block *block, int row,
+                       real *scores) {
+    const int first = block->first ? block->first[row] : 0;
+    const int end = block->first ? block->end[row] : block->count;
+    if (tile->softcap != 0)
+        cap_scores(scores, (int)whole_vectors(block->count) / LANES, LANES, tile->softcap);
+    vec top = HIDDEN;
+    for (int key = 0; key < block->count; key += LANES) {
+        vec score = vec_load(scores + key);
+        if (block->mask.data) score = masked_score(score, vec_load(row_of(block->mask, row) + key));
+        score = vec_select(first_lanes(end - key) & ~first_lanes(first - key), score, HIDDEN);
+        vec_store(scores + key, score);
+        top = vec_at_least(score, top);
+    }
+    return vec_largest(top);
+}
+
+static void merge_few(const tki_query_tile *tile, const tki_attended *state,
+                      const tki_attended *next) {
+    const int64_t width = whole_vectors(tile->width);
+    const merge_factors all = merge_totals(state, 0, vec_load(next->top), vec_load(next->total));
+    for (int row = 0; row < tile->rows; row++) {
+        const merge_factors factors = {vec_splat(all.old[row]), vec_splat(all.next[row])};
+        real *sums = (real *)state->sums + row * width;
+        const real *more = (const real *)next->sums + row * width;
+        for (int64_t at = 0; at < width; at += LANES)
+            vec_store(sums + at, merged(vec_load(sums + at), vec_load(more + at), factors));
+    }
+}
+
+static void attend_few(const tki_query_tile *tile, const tki_key_block *block,
+                       const tki_attended *state, bool is_first) {
+    _Alignas(vec) real scores[FEW_QUERIES * TKI_KEY_BLOCK], tops[LANES], totals[LANES];
+    real *weights = tile->work;
+    const tki_attended next = {tops, totals, weights + tile->rows * TKI_KEY_BLOCK};
+    const tki_attended *into = is_first ? state : &next;
+    if (tile->depth == 0) memset(scores, 0, sizeof scores);
+    multiply_few((few_product){block, false, tile->queries, whole_vectors(tile->depth), scores},
+                 tile->rows);
+    vec all_tops = ZERO, all_totals = ZERO;
+    for (int row = 0; row < tile->rows; row++) {
+        const int at = row * TKI_KEY_BLOCK;
+        const vec top = vec_splat(adjust_row(tile, block, row, scores + at));
+        vec total = ZERO;
+        for (int key = 0; key < block->count; key += LANES) {
+            const vec weight = vec_exp(vec_load(scores + at + key) - shift_for(top));
+            vec_store(weights + at + key, weight);
+            total += weight;
+        }
+        all_tops = vec_select(first_lanes(row), all_tops, top);
+        all_totals = vec_select(first_lanes(row), all_totals, vec_splat(vec_sum(total)));
+    }
+    vec_store(into->top, all_tops);
+    vec_store(into->total, all_totals);
+    if (tile->careful_scale != 0)
+        weigh_carefully(tile, block, scores, weights, into->sums);
+    else
+        multiply_few((few_product){block, true, weights, whole_vectors(tile->width), into->sums},
+                     tile->rows);
+    if (!is_first) merge_few(tile, state, &next);
+}
+
+static uint64_t finish_few(const tki_query_tile *tile, const tki_attended *state,
+                           char *const *rows) {
+    const int64_t width = tile->width;
+    const real restore = tile->careful_scale != 0 ? (real)(1 / tile->careful_scale) : 1;
+    const real *sums = state->sums;
+    uint64_t not_finite = 0;
+    for (int row = 0; row < tile->rows; row++) {
+        const vec total = vec_splat(((const real *)state->total)[row]);
+        vec check = ZERO;
+        for (int64_t at = 0; at < width; at += LANES, sums += LANES) {
+            const vec mean = weighted_mean(vec_load(sums), total) * restore;
+            vec_store_some((real *)rows[row] + at, mean, width - at);
+            check += finiteness(mean);
+        }
+        not_finite |= (uint64_t)(vec_sum(check) != 0) << row;
+    }
+    return not_finite;
+}

@@ -1,0 +1,274 @@
+/* Attention for many queries. Lanes are queries throughout, so keys and values are broadcast from
+ * where they lie and softmax needs no sum across lanes. The rows go in strips as wide as the
+ * register tile, and each buffer holds the transposes of its strips, one after another. */
+#pragma once
+
+#include "steps.h"
+#include "transpose.h"
+
+enum { STRIP_QUERIES = TILE_VECTORS * LANES, TALLEST_TILE = 8 };
+
+/* Where the column of `row` starts, in a buffer whose rows have `length` elements. */
+INLINE real *column_in_strips(void *buffer, int64_t length, int row) {
+    const int in_strip = row % STRIP_QUERIES;
+    return (real *)buffer + (row - in_strip) * whole_vectors(length) + in_strip;
+}
+
+/* Lanes past the last row repeat it. */
+static void take_many_queries(const tki_query_tile *tile, char *const *rows) {
+    const int64_t depth = tile->depth;
+    const real scale = (real)tile->scale;
+    for (int row = 0; row < tile->rows; row += LANES) {
+        real *to = column_in_strips(tile->queries, depth, row);
+        for (int64_t at = 0; at < depth; at += LANES) {
+            vec x[LANES];
+            UNROLL for (int i = 0; i < LANES; i++) {
+                const real *query = (const real *)rows[tki_min(row + i, tile->rows - 1)];
+                x[i] = vec_load_some(query + at, depth - at) * scale;
+            }
+            transpose_vectors(x);
+            UNROLL for (int i = 0; i < LANES; i++) vec_store(to + (at + i) * STRIP_QUERIES, x[i]);
+        }
+    }
+}
+
+/* out[i] = the sum over steps j of a[i, j] * b[j], where b[j] and out[i] are rows of a strip. */
+typedef struct {
+    const char *a;
+    int64_t a_row, a_step; /* in bytes */
+    int64_t height, steps;
+    const real *b;
+    real *out;
+    const merge_factors *factors; /* NULL, or how to merge the sums into `out` */
+    /* Rows to prefetch meanwhile. */
+    tki_matrix upcoming;
+    int64_t upcoming_rows, upcoming_bytes;
+} strip_product;
+
+INLINE void multiply_query_tile(const strip_product *restrict p, int64_t top, int height,
+                                int vectors) {
+    vec sums[TALLEST_TILE][TILE_VECTORS];
+    int64_t offsets[TALLEST_TILE];
+    UNROLL for (int i = 0; i < height; i++) {
+        offsets[i] = i * p->a_row;
+        if (i > 0) __asm__("" : "+r"(offsets[i])); /* or it is derived anew in each step */
+        UNROLL for (int v = 0; v < vectors; v++) sums[i][v] = ZERO;
+    }
+    uintptr_t a = (uintptr_t)(p->a + top * p->a_row);
+    const int64_t a_step = p->a_step;
+    const real *b = p->b, *const b_end = b + p->steps * STRIP_QUERIES;
+    NO_UNROLL for (; b != b_end; b += STRIP_QUERIES, a += a_step) {
+        vec lanes[TILE_VECTORS];
+        UNROLL for (int v = 0; v < vectors; v++) lanes[v] = vec_load(b + v * LANES);
+        UNROLL for (int i = 0; i < height; i++) {
+            const vec factor = vec_splat(*(const real *)(a + offsets[i]));
+            UNROLL for (int v = 0; v < vectors; v++) {
+                sums[i][v] = vec_accumulate(sums[i][v], factor, lanes[v]);
+            }
+        }
+        __asm__("" : "+r"(a));
+    }
+    real *out = p->out + top * STRIP_QUERIES;
+    const merge_factors *factors = p->factors;
+    UNROLL for (int v = 0; v < vectors; v++) {
+        real *column = out + v * LANES;
+        if (factors) {
+            const merge_factors both = factors[v];
+            UNROLL for (int i = 0; i < height; i++) {
+                sums[i][v] = merged(vec_load(column + i * STRIP_QUERIES), sums[i][v], both);
+            }
+        }
+        UNROLL for (int i = 0; i < height; i++) vec_store(column + i * STRIP_QUERIES, sums[i][v]);
+    }
+}
+
+INLINE void multiply_query_vectors(const strip_product *restrict p, int vectors) {
+    const int tall = vectors * TALLEST_TILE <= TILE_ROWS * TILE_VECTORS ? TALLEST_TILE : TILE_ROWS;
+    const int64_t rows_a_tile = p->upcoming_rows * tall / p->height + 1;
+    int64_t fetched = 0;
+    for (int64_t top = 0; top < p->height;) {
+        for (const int64_t end = tki_min(fetched + rows_a_tile, p->upcoming_rows); fetched < end;
+             fetched++)
+            for (int64_t at = 0; at < p->upcoming_bytes; at += TKI_CACHE_LINE)
+                prefetch_far(p->upcoming.data, fetched * p->upcoming.row_stride + at);
+        const int64_t left = p->height - top;
+        /* Eight rows are better as two fours than as six and two ones. */
+        if (left >= tall && (left != 8 || tall == 8))
+            multiply_query_tile(p, top, tall, vectors), top += tall;
+        else if (left >= 4)
+            multiply_query_tile(p, top, 4, vectors), top += 4;
+        else
+            multiply_query_tile(p, top, 1, vectors), top += 1;
+    }
+}
+
+NOINLINE void multiply_query_strip(const strip_product *restrict p, int vectors) {
+    if (TILE_VECTORS >= 4 && vectors == 4)
+        multiply_query_vectors(p, 4);
+    else if (TILE_VECTORS >= 3 && vectors == 3)
+        multiply_query_vectors(p, 3);
+    else if (vectors == 2)
+        multiply_query_vectors(p, 2);
+    else
+        multiply_query_vectors(p, 1);
+}
+
+/* The keys of a block that some of a strip's rows see. `first` is a multiple of LANES. */
+typedef struct {
+    int first, end;
+} key_range;
+
+INLINE void mask_query_vector(const tki_query_tile *tile, tki_rows mask, int row, key_range keys,
+                              real *scores) {
+    for (int key = keys.first; key < keys.end; key += LANES) {
+        vec x[LANES];
+        if (mask.stride == 0) {
+            UNROLL for (int i = 0; i < LANES; i++) x[i] = vec_splat(row_of(mask, 0)[key + i]);
+        } else {
+            UNROLL for (int i = 0; i < LANES; i++) {
+                x[i] = vec_load(row_of(mask, tki_min(row + i, tile->rows - 1)) + key);
+            }
+            transpose_vectors(x);
+        }
+        UNROLL for (int i = 0; i < LANES; i++) {
+            real *at = scores + (key + i) * STRIP_QUERIES;
+            vec_store(at, masked_score(vec_load(at), x[i]));
+        }
+    }
+}
+
+INLINE vec_mask load_key_numbers(const int32_t *numbers) {
+    ints narrow;
+    memcpy(&narrow, numbers, sizeof narrow);
+    return __builtin_convertvector(narrow, vec_mask);
+}
+
+/* Turns the scores of a vector of rows into weights. */
+NOINLINE void weigh_query_vector(const tki_query_tile *tile, const tki_key_block *block, int row,
+                                 key_range keys, real *scores, vec *top, vec *total) {
+    const int padded_end = (int)whole_vectors(keys.end);
+    if (tile->softcap != 0)
+        cap_scores(scores + keys.first * STRIP_QUERIES, keys.end - keys.first, STRIP_QUERIES,
+                   tile->softcap);
+    for (int key = keys.end; key < padded_end; key++)
+        vec_store(scores + key * STRIP_QUERIES, HIDDEN);
+    if (block->mask.data) mask_query_vector(tile, block->mask, row, keys, scores);
+    if (block->first) {
+        const vec_mask first = load_key_numbers(block->first + row);
+        const vec_mask end = load_key_numbers(block->end + row);
+        for (real_int key = keys.first; key < keys.end; key++) {
+            real *at = scores + key * STRIP_QUERIES;
+            vec_store(at, vec_select((first <= key) & (end > key), vec_load(at), HIDDEN));
+        }
+    }
+    vec parts[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) parts[i] = HIDDEN;
+    for (int key = keys.first; key < keys.end; key += LANES) {
+        UNROLL for (int i = 0; i < LANES; i++) {
+            parts[i] = vec_at_least(vec_load(scores + (key + i) * STRIP_QUERIES), parts[i]);
+        }
+    }
+    UNROLL for (int i = LANES - 1; i > 0; i--) parts[i / 2] = vec_at_least(parts[i], parts[i / 2]);
+    *top = parts[0];
+
+    const vec shift = shift_for(parts[0]);
+    UNROLL for (int i = 0; i < LANES; i++) parts[i] = ZERO;
+    for (int key = keys.first; key < keys.end; key += LANES) {
+        UNROLL for (int i = 0; i < LANES; i++) {
+            real *at = scores + (key + i) * STRIP_QUERIES;
+            const vec weight = vec_exp(vec_load(at) - shift);
+            vec_store(at, weight);
+            parts[i] += weight;
+        }
+    }
+    UNROLL for (int round = 1; round <= __builtin_ctz(LANES); round++) {
+        UNROLL for (int i = 0; i < LANES / 2; i++) {
+            if (i < LANES >> round) parts[i] += parts[i + (LANES >> round)];
+        }
+    }
+    *total = parts[0];
+}
+
+INLINE void attend_strip(const tki_query_tile *tile, const tki_key_block *block,
+                         const tki_attended *state, bool is_first, int row) {
+    const int rows = (int)tki_min(tile->rows - row, STRIP_QUERIES);
+    const int vectors = (rows + LANES - 1) / LANES;
+    key_range keys = {0, block->count};
+    if (block->first) keys = (key_range){block->first[row] & -LANES, block->end[row + rows - 1]};
+    if (keys.end <= keys.first) {
+        if (!is_first) return;
+        keys = (key_range){0, 1};
+    }
+    real *scores = tile->work;
+    const int count = keys.end - keys.first, upcoming_rows = row == 0 ? TKI_KEY_BLOCK : 0;
+    multiply_query_strip(
+        &(strip_product){tki_at(block->k, keys.first, 0).data, block->k.row_stride, sizeof(real),
+                         count, tile->depth, column_in_strips(tile->queries, tile->depth, row),
+                         scores + keys.first * STRIP_QUERIES, NULL, block->next_v, upcoming_rows,
+                         tile->width * tki_type_size(block->next_v.type)},
+        vectors);
+    merge_factors factors[TILE_VECTORS];
+    for (int v = 0; v < vectors; v++) {
+        const int at = row + v * LANES;
+        vec top, total;
+        weigh_query_vector(tile, block, at, keys, scores + v * LANES, &top, &total);
+        if (is_first) {
+            vec_store((real *)state->top + at, top);
+            vec_store((real *)state->total + at, total);
+        } else {
+            factors[v] = merge_totals(state, at, top, total);
+        }
+    }
+    multiply_query_strip(&(strip_product){tki_at(block->v, keys.first, 0).data, sizeof(real),
+                                          block->v.row_stride, tile->width, count,
+                                          scores + keys.first * STRIP_QUERIES,
+                                          column_in_strips(state->sums, tile->width, row),
+                                          is_first ? NULL : factors, block->next_k, upcoming_rows,
+                                          tile->depth * tki_type_size(block->next_k.type)},
+                         vectors);
+}
+
+static void attend_many(const tki_query_tile *tile, const tki_key_block *block,
+                        const tki_attended *state, bool is_first) {
+    for (int row = 0; row < tile->rows; row += STRIP_QUERIES)
+        attend_strip(tile, block, state, is_first, row);
+}
+
+static void merge_many(const tki_query_tile *tile, const tki_attended *state,
+                       const tki_attended *next) {
+    for (int row = 0; row < tile->rows; row += LANES) {
+        const merge_factors factors = merge_totals(state, row, vec_load((real *)next->top + row),
+                                                   vec_load((real *)next->total + row));
+        real *sums = column_in_strips(state->sums, tile->width, row);
+        const real *more = column_in_strips(next->sums, tile->width, row);
+        for (int64_t at = 0; at < tile->width * STRIP_QUERIES; at += STRIP_QUERIES)
+            vec_store(sums + at, merged(vec_load(sums + at), vec_load(more + at), factors));
+    }
+}
+
+static uint64_t finish_many(const tki_query_tile *tile, const tki_attended *state,
+                            char *const *rows) {
+    const int64_t width = tile->width;
+    uint64_t not_finite = 0;
+    for (int row = 0; row < tile->rows; row += LANES) {
+        const int count = (int)tki_min(tile->rows - row, LANES);
+        const vec total = vec_load((const real *)state->total + row);
+        const real *sums = column_in_strips(state->sums, width, row);
+        vec check = ZERO;
+        for (int64_t at = 0; at < width; at += LANES) {
+            vec x[LANES];
+            UNROLL for (int i = 0; i < LANES; i++) {
+                const int64_t column = tki_min(at + i, width - 1);
+                x[i] = weighted_mean(vec_load(sums + column * STRIP_QUERIES), total);
+                check += finiteness(x[i]);
+            }
+            transpose_vectors(x);
+            UNROLL for (int i = 0; i < LANES; i++) {
+                if (i < count) vec_store_some((real *)rows[row + i] + at, x[i], width - at);
+            }
+        }
+        if (vec_sum(check) == 0) continue;
+        for (int i = 0; i < count; i++) not_finite |= (uint64_t)(check[i] != 0) << (row + i);
+    }
+    return not_finite;
+}

@@ -1,0 +1,51 @@
+/* Transposes LANES vectors in registers. */
+#pragma once
+
+#include "../../simd/simd.h"
+
+#if LANES == 2
+#define EACH_LANE(f, half) f(0, half), f(1, half)
+#else
+#define FOUR_LANES(f, i, half) f(i, half), f(i + 1, half), f(i + 2, half), f(i + 3, half)
+#if LANES == 4
+#define EACH_LANE(f, half) FOUR_LANES(f, 0, half)
+#elif LANES == 8
+#define EACH_LANE(f, half) FOUR_LANES(f, 0, half), FOUR_LANES(f, 4, half)
+#else
+#define EACH_LANE(f, half)                                                                         \
+    FOUR_LANES(f, 0, half), FOUR_LANES(f, 4, half), FOUR_LANES(f, 8, half), FOUR_LANES(f, 12, half)
+#endif
+#endif
+
+#ifdef __clang__
+#define PICK_LANES(a, b, f, half) __builtin_shufflevector(a, b, EACH_LANE(f, half))
+#else
+#define PICK_LANES(a, b, f, half) __builtin_shuffle(a, b, (vec_mask){EACH_LANE(f, half)})
+#endif
+
+/* A piece is 16 bytes. Each pattern is one instruction that needs no register of indices: the even
+ * or odd elements of each piece of a and then of b, and the even or odd pieces of a and then b. */
+enum { PIECE_LANES = 16 / sizeof(real), PIECES = LANES / PIECE_LANES };
+#define WITHIN_PIECES(i, half)                                                                     \
+    ((i) / PIECE_LANES * PIECE_LANES + (i) % PIECE_LANES / (PIECE_LANES / 2) * LANES +             \
+     (i) % (PIECE_LANES / 2) * 2 + (half))
+#define ACROSS_PIECES(i, half) (((i) / PIECE_LANES * 2 + (half)) * PIECE_LANES + (i) % PIECE_LANES)
+
+/* Each round deals the even and odd parts of two vectors, which swaps one bit of the vector's
+ * number with one of the lane's. */
+INLINE void transpose_vectors(vec x[LANES]) {
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        const int gap = 1 << round;
+        UNROLL for (int i = 0; i < LANES; i++) {
+            if (i & gap) continue;
+            const vec a = x[i], b = x[i + gap];
+            if (gap < PIECE_LANES) {
+                x[i] = PICK_LANES(a, b, WITHIN_PIECES, 0);
+                x[i + gap] = PICK_LANES(a, b, WITHIN_PIECES, 1);
+            } else {
+                x[i] = PICK_LANES(a, b, ACROSS_PIECES, 0);
+                x[i + gap] = PICK_LANES(a, b, ACROSS_PIECES, 1);
+            }
+        }
+    }
+}

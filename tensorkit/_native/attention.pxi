@@ -1,0 +1,124 @@
+# Attention.
+
+from libc.float cimport DBL_MAX, FLT_MAX
+from libc.math cimport fabs, sqrt
+
+
+cdef extern from "attention/attention.h" nogil:
+    ctypedef struct tk_private_attention_options:
+        bint causal
+        bint mask_is_bool
+        int64_t window
+        double scale
+        double softcap
+
+    tk_status tk_private_attention(
+        tk_context *, const tk_view *q, const tk_view *k, const tk_view *v, const tk_view *mask,
+        const tk_private_attention_options *, const tk_view *out)
+
+
+cpdef attention(cnp.ndarray q, cnp.ndarray k, cnp.ndarray v, cnp.ndarray mask, bint causal, window,
+                scale, softcap, cnp.ndarray out):
+    cdef tk_view[5] views
+    cdef tk_private_attention_options options
+    queries, keys, values = view_of(views, q), view_of(views + 1, k), view_of(views + 2, v)
+    offsets, result = view_of(views + 3, mask), view_of(views + 4, out)
+    cdef int64_t depth = queries.shape[queries.rank - 1]
+    options.causal = causal
+    options.mask_is_bool = mask is not None and cnp.PyArray_TYPE(mask) == cnp.NPY_BOOL
+    options.window = 0 if window is None else <int64_t>window
+    options.scale = 1 / sqrt(<double>max(depth, 1)) if scale is None else <double>scale
+    options.softcap = 0 if softcap is None else <double>softcap
+    with nogil:
+        status = tk_private_attention(NULL, queries, keys, values, offsets, &options, result)
+    succeeded(status)
+
+
+cdef bint are_usual_heads(cnp.ndarray q, cnp.ndarray k, cnp.ndarray v) noexcept:
+    """Whether their shapes agree, with nothing to broadcast."""
+    cdef int axis, rank = cnp.PyArray_NDIM(q)
+    if rank < 2 or cnp.PyArray_NDIM(k) != rank or cnp.PyArray_NDIM(v) != rank:
+        return False
+    cdef cnp.npy_intp *of_q = cnp.PyArray_DIMS(q)
+    cdef cnp.npy_intp *of_k = cnp.PyArray_DIMS(k)
+    for axis in range(rank - 1):
+        if of_k[axis] != cnp.PyArray_DIM(v, axis) or (axis < rank - 3 and of_k[axis] != of_q[axis]):
+            return False
+    if rank > 2 and (of_k[rank - 3] == 0 or of_q[rank - 3] % of_k[rank - 3] != 0):
+        return False
+    return of_q[rank - 1] == of_k[rank - 1]
+
+
+cdef bint is_usual_mask(mask, cnp.ndarray q, cnp.ndarray k) except -1:
+    if not cnp.PyArray_CheckExact(mask):
+        return False
+    cdef cnp.ndarray array = <cnp.ndarray>mask
+    cdef int back, rank = cnp.PyArray_NDIM(array), full_rank = cnp.PyArray_NDIM(q)
+    if rank > full_rank or not (cnp.PyArray_TYPE(array) == cnp.NPY_BOOL or is_plain(mask)):
+        return False
+    for back in range(1, rank + 1):
+        size = cnp.PyArray_DIM(array, rank - back)
+        full = cnp.PyArray_DIM(q, full_rank - back)
+        if size != 1 and size != (cnp.PyArray_DIM(k, full_rank - 2) if back == 1 else full):
+            return False
+    return True
+
+
+cdef bint spans_meet(cnp.ndarray a, cnp.ndarray b) noexcept:
+    if b is None:
+        return False
+    cdef (size_t, size_t) one = byte_bounds(a), other = byte_bounds(b)
+    return one[0] < other[1] and other[0] < one[1]
+
+
+cdef tuple attention_shape(cnp.ndarray q, cnp.ndarray v):
+    cdef int last = cnp.PyArray_NDIM(q) - 1
+    return (<object>q).shape[:last] + (cnp.PyArray_DIM(v, last),)
+
+
+cdef cnp.ndarray new_attention_result(cnp.ndarray q, cnp.ndarray k, cnp.ndarray v):
+    """None if NumPy cannot hold it."""
+    with_k, with_v = plain_type(q, k), plain_type(q, v)
+    k_decides = cnp.PyArray_TYPE(v) != cnp.NPY_DOUBLE and cnp.PyArray_TYPE(k) != cnp.PyArray_TYPE(q)
+    try:
+        return empty(attention_shape(q, v), with_k if k_decides else with_v)
+    except ValueError:
+        return None
+
+
+cdef bint is_usual_attention_out(cnp.ndarray out, cnp.ndarray q, cnp.ndarray v) except -1:
+    cdef int axis, rank = cnp.PyArray_NDIM(q)
+    if not cnp.PyArray_ISCARRAY(out) or cnp.PyArray_NDIM(out) != rank:
+        return is_plain_output(out, attention_shape(q, v))
+    for axis in range(rank - 1):
+        if cnp.PyArray_DIM(out, axis) != cnp.PyArray_DIM(q, axis):
+            return False
+    return cnp.PyArray_DIM(out, rank - 1) == cnp.PyArray_DIM(v, rank - 1)
+
+
+def usual_attention(q, k, v, mask, causal, window, scale, softcap, out, /):
+    """The whole of a call that needs no conversion and has no mistake. None for any other."""
+    if not (
+        is_plain(q) and is_plain(k) and is_plain(v)
+        and are_usual_heads(<cnp.ndarray>q, <cnp.ndarray>k, <cnp.ndarray>v)
+        and (mask is None or is_usual_mask(mask, <cnp.ndarray>q, <cnp.ndarray>k))
+        and (causal is True or causal is False)
+        and (window is None or (causal is True and type(window) is int and 0 < window < 1 << 30))
+        and (scale is None or (type(scale) is float and fabs(<double>scale) <= FLT_MAX))
+        and (softcap is None or (type(softcap) is float and 0 < <double>softcap <= DBL_MAX))
+    ):
+        return None
+    cdef cnp.ndarray result
+    if out is None:
+        result = new_attention_result(<cnp.ndarray>q, <cnp.ndarray>k, <cnp.ndarray>v)
+    elif is_plain(out) and is_usual_attention_out(<cnp.ndarray>out, <cnp.ndarray>q, <cnp.ndarray>v):
+        result = <cnp.ndarray>out
+        if spans_meet(result, q) or spans_meet(result, k) or spans_meet(result, v):
+            return None
+        if spans_meet(result, mask):
+            return None
+    else:
+        return None
+    if result is not None:
+        attention(q, k, v, mask, causal is True, window, scale, softcap, result)
+    return result

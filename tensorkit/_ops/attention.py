@@ -1,0 +1,134 @@
+"""Fused attention."""
+
+import math
+
+import numpy as np
+
+from .._args.arrays import FLOAT_NAMES, as_array, cleaned, float_operands, is_float
+from .._args.output import delivered, destination
+from .._args.scalars import flag, integer, number
+from .._args.shapes import MAX_SIZE, broadcast
+from .._args.types import Array, ArrayLike, DTypeLike, Shape
+from .._native import _tensorkit
+from ..errors import ArgumentError, DTypeError, ShapeError
+
+_LARGEST_SCALE = float(np.finfo(np.float32).max)
+
+
+def _result_shape(q: Array, k: Array, v: Array) -> Shape:
+    for name, array in ("q", q), ("k", k), ("v", v):
+        if array.ndim < 2:
+            raise ShapeError(
+                f"{name} must have at least two axes (positions, features), got shape {array.shape}"
+            )
+    heads, key_heads, value_heads = (x.shape[-3] if x.ndim > 2 else 1 for x in (q, k, v))
+    if q.shape[-1] != k.shape[-1]:
+        raise ShapeError(
+            f"q and k must have the same last axis, got shapes {q.shape} and {k.shape}"
+        )
+    if (key_heads, k.shape[-2]) != (value_heads, v.shape[-2]):
+        raise ShapeError(
+            f"k and v must have the same heads and keys, got shapes {k.shape} and {v.shape}"
+        )
+    if heads % key_heads if key_heads else heads:
+        raise ShapeError(
+            f"q's {heads} heads must be a multiple of k's {key_heads}, got shapes {q.shape} and"
+            f" {k.shape}: the axes are (..., heads, positions, features)"
+        )
+    batch = broadcast("the batch axes of q, k and v", q.shape[:-3], k.shape[:-3], v.shape[:-3])
+    has_heads = max(q.ndim, k.ndim, v.ndim) > 2
+    return (*batch, *([heads] if has_heads else []), q.shape[-2], v.shape[-1])
+
+
+def _checked_mask(mask: ArrayLike, scores: Shape) -> Array:
+    array = as_array("mask", mask)
+    if is_float(array.dtype):
+        array = cleaned(array)
+    elif array.dtype != np.bool_:  # 0 and 1 could be meant either way
+        raise DTypeError(
+            f"mask must be bool (True attends) or {FLOAT_NAMES} (added to the scores), got"
+            f" {array.dtype}: convert a mask of 0 and 1 with .astype(bool)"
+        )
+    pairs = zip(reversed(array.shape), reversed(scores), strict=False)
+    if array.ndim > len(scores) or any(size not in (1, full) for size, full in pairs):
+        raise ShapeError(
+            f"mask must broadcast to the scores' shape {scores}, which is (..., heads, queries,"
+            f" keys), got shape {array.shape}"
+        )
+    return array
+
+
+def _checked_window(window: object, causal: bool) -> int:
+    keys = integer("window", window)
+    if keys < 1:
+        raise ArgumentError(f"window must be at least 1, got {keys}")
+    if not causal:
+        raise ArgumentError("window counts back from a query's own key, so it needs causal=True")
+    return min(keys, MAX_SIZE)
+
+
+def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    causal: bool = False,
+    window: int | None = None,
+    scale: float | None = None,
+    softcap: float | None = None,
+    out: Array | None = None,
+    dtype: DTypeLike | None = None,
+) -> Array:
+    """Compute `softmax(scale * q @ k.T + mask) @ v`, without holding the scores of a whole head.
+
+    A query's bits depend neither on the other queries nor on hidden keys after its last visible
+    one, so a prompt gives the same bits at once, in chunks or token by token. A query that sees no
+    key gives zeros. Leading axes broadcast, and a 2-D operand is one head.
+
+    Parameters
+    ----------
+    q
+        Shape `(..., heads, queries, d)`.
+    k, v
+        Shapes `(..., kv_heads, keys, d)` and `(..., kv_heads, keys, dv)`. Head h uses key head
+        `h // (heads // kv_heads)`. A slice of a cache, of any float type, is read in place.
+    mask
+        Broadcasts to `(..., heads, queries, keys)`. In a bool mask `True` means attend. A float
+        mask is added to the scores, and takes no part in the result's type.
+    causal
+        Query i sees keys up to `i + keys - queries`: the last query is aligned with the last key.
+        torch's `is_causal` aligns the first with the first.
+    window
+        With `causal`, each query sees only its last `window` keys.
+    scale
+        Multiplies the scores. The default is `1 / sqrt(d)`.
+    softcap
+        Replaces each scaled score s by `softcap * tanh(s / softcap)`, before the mask.
+    out, dtype
+        The array to write to, of shape `(..., heads, queries, dv)`, and the result's type.
+
+    Examples
+    --------
+    >>> tk.attention([[0], [0]], [[0], [0]], [[2], [10]], causal=True)
+    array([[2.],
+           [6.]])
+    """
+    if dtype is None:
+        result = _tensorkit.usual_attention(q, k, v, mask, causal, window, scale, softcap, out)
+        if result is not None:
+            return result
+    (q, k, v), result_type = float_operands(out, dtype, q=q, k=k, v=v)
+    shape = _result_shape(q, k, v)
+    if mask is not None:
+        mask = _checked_mask(mask, (*shape[:-1], k.shape[-2]))
+    causal = flag("causal", causal)
+    if window is not None:
+        window = _checked_window(window, causal)
+    if scale is not None and not abs(scale := number("scale", scale)) <= _LARGEST_SCALE:
+        raise ArgumentError(f"scale must be finite in float32, got {scale}")
+    if softcap is not None and not 0 < (softcap := number("softcap", softcap)) < math.inf:
+        raise ArgumentError(f"softcap must be positive and finite, or None, got {softcap}")
+    result = destination(out, shape, result_type, (q, k, v, mask))
+    _tensorkit.attention(q, k, v, mask, causal, window, scale, softcap, result)
+    return delivered(result, out)
