@@ -71,12 +71,18 @@ class Draw:
         return Case(" ".join(self.words), ours, peers, 0 if exact else TOLERANCES[self.dtype])
 
     def alike(
-        self, ours: Any, numpy: Any, in_torch: Any, *arrays: Array, exact: bool = False
+        self,
+        ours: Any,
+        numpy: Any,
+        in_torch: Any,
+        *arrays: Array,
+        then: Any = (),
+        exact: bool = False,
     ) -> Case:
-        """Three functions of the same arrays. NumPy may have none."""
+        """Three functions of the same arrays. Ours takes `then` too, and NumPy may have none."""
         tensors = map(torch.from_numpy, arrays)
         theirs = numpy and partial(numpy, *arrays)
-        return self.case(partial(ours, *arrays), theirs, partial(in_torch, *tensors), exact)
+        return self.case(partial(ours, *arrays, *then), theirs, partial(in_torch, *tensors), exact)
 
 
 def _product_operands(draw: Draw) -> tuple[Array, Array]:
@@ -103,8 +109,8 @@ def prepacked_gemm(draw: Draw) -> Case:
 
 def activation(draw: Draw) -> Case:
     kind = draw.note("kind", draw.choice(*TORCH_KINDS, *NUMPY_KINDS))
-    ours = partial(tk.activation, kind=kind)
-    return draw.alike(ours, NUMPY_KINDS.get(kind), TORCH_KINDS[kind], draw.array(draw.shape()))
+    x = draw.array(draw.shape())
+    return draw.alike(tk.activation, NUMPY_KINDS.get(kind), TORCH_KINDS[kind], x, then=[kind])
 
 
 def gated_activation(draw: Draw) -> Case:
@@ -134,8 +140,8 @@ def elementwise(draw: Draw) -> Case:
     op, shape = draw.note("op", draw.choice("add", "mul", "max")), draw.shape()
     name = {"mul": "multiply", "max": "maximum"}.get(op, op)
     shapes = shape, draw.choice(shape, tuple(draw.choice(size, 1) for size in shape))
-    ours = partial(tk.elementwise, op=op)
-    return draw.alike(ours, getattr(np, name), getattr(torch, name), *map(draw.array, shapes))
+    peers = getattr(np, name), getattr(torch, name)
+    return draw.alike(tk.elementwise, *peers, *map(draw.array, shapes), then=[op])
 
 
 def numpy_softmax(x: Array, axis: int) -> Array:

@@ -3,7 +3,7 @@
 
 /* Staged tiles share L1, but a transposed one needs long sides more than that. Others need only be
  * small enough to divide among threads. */
-enum { STAGED_TILE = 2048, CROSSING_TILE = 4096, DIRECT_TILE = 8192 };
+enum { STAGED_TILE = 2048, CROSSING_TILE = 4096, LODGED_TILE = 16384, DIRECT_TILE = 8192 };
 
 /* Rows shorter than this would leave lanes idle, so they are staged end to end, as one. */
 enum { SHORT_ROW = 32 };
@@ -22,6 +22,7 @@ typedef struct {
     bool flattens;
     bool staged[OPERANDS],
         repeats[OPERANDS]; /* the second: a row is one value, and is not filled */
+    int lodger;            /* the input that is staged in the output itself, or 0 */
     char *scratch;
     int64_t buffer_bytes;
 } pointwise_job;
@@ -45,9 +46,13 @@ static void run_tile(void *argument, const tki_tile *tile, int worker) {
     const tki_kernels *kernels = job->kernels;
     tki_pointwise operands = job->scales;
     tki_rows *rows[] = {&operands.out, &operands.first, &operands.second};
-    for (int i = 1; i < job->num_operands; i++)
+    for (int i = 1; i < job->num_operands; i++) {
+        if (i == job->lodger)
+            tki_move_block(kernels, tile->rows, tile->columns, tile->operands[i],
+                           tile->operands[0]);
         *rows[i] = job->staged[i] ? staged_input(job, tile, i, buffer_of(job, worker, i))
-                                  : tki_rows_of(kernels, tile->operands[i]);
+                                  : tki_rows_of(kernels, tile->operands[i == job->lodger ? 0 : i]);
+    }
     const tki_matrix result =
         job->staged[0] ? tki_dense(buffer_of(job, worker, 0), kernels->type, tile->columns)
                        : tile->operands[0];
@@ -74,22 +79,52 @@ static bool needs_float64(const pointwise_job *job, const tk_view *const views[O
             !tki_fits_float32(job->activation.parameter));
 }
 
-/* Returns whether any operand is staged. */
-static bool plan_staging(pointwise_job *job, const tki_walk *walk) {
-    const int64_t columns = tki_walk_columns(walk);
-    bool stages = false;
-    job->flattens = columns < SHORT_ROW && tki_walk_rows(walk) > 1;
+/* Whether no operand loses by having its rows put end to end. */
+static bool flattens_freely(const pointwise_job *job, const tki_walk *walk) {
     for (int i = 0; i < job->num_operands; i++) {
         const tki_matrix m = walk->first_tile[i];
-        job->repeats[i] =
-            job->combines && i > 0 && m.column_stride == 0 && !(job->flattens && m.row_stride != 0);
-        job->staged[i] = job->repeats[i]
-                             ? m.type != job->kernels->type
-                             : !tki_is_ready(job->kernels, m) ||
-                                   (job->flattens && m.row_stride != columns * job->kernels->size);
-        stages |= job->staged[i];
+        const bool is_scalar = m.row_stride == 0 && m.column_stride == 0;
+        const bool is_packed = m.row_stride == tki_walk_columns(walk) * m.column_stride;
+        if (!is_scalar && (m.row_stride == 0 || m.column_stride == 0 ||
+                           (tki_is_ready(job->kernels, m) && !is_packed)))
+            return false;
     }
-    return stages;
+    return tki_walk_columns(walk) <= 2 * SHORT_ROW;
+}
+
+/* A transposed input can go straight to the output, if nothing there is still to be read. */
+static int lodger_for(const pointwise_job *job, const tki_walk *walk) {
+    if (job->staged[0] || job->scales.beta != 0) return 0;
+    int lodger = 0;
+    for (int i = job->num_operands - 1; i > 0; i--) {
+        if (walk->first_tile[i].data == walk->first_tile[0].data) return 0;
+        if (job->staged[i] && !job->repeats[i] && tki_lies_across(walk->first_tile[i])) lodger = i;
+    }
+    return lodger;
+}
+
+/* Returns whether any operand needs scratch. */
+static bool plan_staging(pointwise_job *job, const tki_walk *walk) {
+    const int64_t columns = tki_walk_columns(walk), size = job->kernels->size;
+    job->flattens = tki_walk_rows(walk) > 1 && (columns < SHORT_ROW || flattens_freely(job, walk));
+    for (int i = 0; i < job->num_operands; i++) {
+        const tki_matrix m = walk->first_tile[i];
+        const bool is_ready =
+            tki_is_ready(job->kernels, m) && (!job->flattens || m.row_stride == columns * size);
+        job->repeats[i] =
+            job->combines && i > 0 && m.column_stride == 0 && (!job->flattens || m.row_stride == 0);
+        job->staged[i] = job->repeats[i] ? m.type != job->kernels->type : !is_ready;
+    }
+    if (walk->crosses && (job->lodger = lodger_for(job, walk))) job->staged[job->lodger] = false;
+    return job->staged[0] || job->staged[1] || job->staged[2];
+}
+
+static int64_t tile_area(const pointwise_job *job, const tki_walk *walk, bool stages, int threads) {
+    if (stages) return walk->crosses ? CROSSING_TILE : STAGED_TILE;
+    if (job->lodger)
+        return tki_walk_columns(walk) > 64 && tki_walk_rows(walk) > 64 ? LODGED_TILE
+                                                                       : CROSSING_TILE;
+    return threads > 1 ? DIRECT_TILE : 64 * DIRECT_TILE;
 }
 
 static tk_status run(tki_team *team, pointwise_job *job, const tk_view *out, const tk_view *first,
@@ -105,9 +140,7 @@ static tk_status run(tki_team *team, pointwise_job *job, const tk_view *out, con
     const bool stages = plan_staging(job, &walk);
     const double per_byte = tki_pointwise_nanoseconds_per_byte(job->kernels, job->activation);
     const int threads = tki_threads_for(team, (double)walk.elements * size * per_byte);
-    const int64_t area = stages        ? (walk.crosses ? CROSSING_TILE : STAGED_TILE)
-                         : threads > 1 ? DIRECT_TILE
-                                       : 64 * DIRECT_TILE;
+    const int64_t area = tile_area(job, &walk, stages, threads);
     tki_walk_cut_area(&walk, area);
     job->buffer_bytes = area * size;
     if (stages) {

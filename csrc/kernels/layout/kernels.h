@@ -11,6 +11,13 @@ INLINE void convert_types(int64_t rows, int64_t columns, tki_matrix from, tk_dty
         const char *source = from.data + row * from.row_stride;
         char *target = to.data + row * to.row_stride;
         int64_t at = 0;
+        for (; at + CHAINS * LANES <= columns; at += CHAINS * LANES) {
+            vec x[CHAINS];
+            UNROLL for (int i = 0; i < CHAINS; i++) x[i] =
+                vec_load_as(from_type, source + (at + i * LANES) * from_size);
+            UNROLL for (int i = 0; i < CHAINS; i++)
+                vec_store_as(to_type, target + (at + i * LANES) * to_size, x[i]);
+        }
         for (; at + LANES <= columns; at += LANES)
             vec_store_as(to_type, target + at * to_size,
                          vec_load_as(from_type, source + at * from_size));
