@@ -14,12 +14,20 @@ import tensorkit as tk
 
 
 def plain_case(
-    m: int, n: int, k: int, dtype: Any, trans_b: bool = False, batch: tuple[int, ...] = ()
+    m: int,
+    n: int,
+    k: int,
+    dtype: Any,
+    trans_b: bool = False,
+    batch: tuple[int, ...] = (),
+    trans_a: bool = False,
 ) -> Case:
-    a = normal(*batch, m, k, dtype=dtype)
+    a = normal(k, m, dtype=dtype).T if trans_a else normal(*batch, m, k, dtype=dtype)
     b = normal(n, k, dtype=dtype).T if trans_b else normal(*batch, k, n, dtype=dtype)
     return Case(
-        f"{a.dtype} {'x'.join(map(str, (*batch, m, n, k)))}{', b transposed' * trans_b}",
+        f"{a.dtype} {'x'.join(map(str, (*batch, m, n, k)))}"
+        + ", a transposed" * trans_a
+        + ", b transposed" * trans_b,
         partial(tk.gemm, a, b),
         {
             "NumPy": partial(np.matmul, a, b),
@@ -32,10 +40,11 @@ def plain_case(
 
 def plain() -> Iterator[Case]:
     for dtype in (np.float32, np.float64):
-        for side in (64, 128, 256, 257, 512, 1024, 2048):
+        for side in (64, 96, 128, 256, 257, 512, 1024, 1200, 2048):
             yield plain_case(side, side, side, dtype)
         yield plain_case(4096, 64, 256, dtype)
         yield plain_case(64, 1024, 1536, dtype)
+        yield plain_case(50, 900, 2000, dtype)
         yield plain_case(1, 2048, 2048, dtype)
         yield plain_case(1, 2048, 2048, dtype, trans_b=True)
         yield plain_case(128, 128, 32, dtype, batch=(96,))
@@ -53,9 +62,13 @@ def awkward() -> Iterator[Case]:
         (1, 100_000, 10),
         (1000, 1000, 1),
         (1, 1, 1_000_000),
+        (2, 2, 1_000_000),
     ):
         yield plain_case(*shape, np.float32)
     yield plain_case(16, 16, 16, np.float32, batch=(2000,))
+    for shape in ((1, 1, 3), (1, 1, 1), (2, 2, 2), (4, 4, 4), (8, 8, 8)):
+        yield plain_case(*shape, np.float32, batch=(200_000,))
+    yield plain_case(2048, 16, 1000, np.float32, trans_a=True)
 
 
 def layer_case(m: int, k: int, n: int, activation: str | None) -> Case:

@@ -3,7 +3,7 @@
  * Rows of a, counted through the whole batch, are taken a round at a time. A round's rows are
  * rounded once, for all threads. Each task then multiplies a part of them, which stays in L2, by
  * some panels. */
-#include "plan.h"
+#include "methods.h"
 
 enum {
     STAGED_VALUES = 2048, /* of a row of a */

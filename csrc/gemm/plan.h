@@ -1,21 +1,27 @@
 /* A planned matrix product, so that another operation can get its scratch along with its own.
  *
- * Sums run over k in blocks whose depth depends on k and the type. A block is one FMA chain, and
- * blocks are added to c in order. Work is split over batch, m and n, never k, so neither the
- * threads nor the layouts change a bit. A product with m = 1 or n = 1 and a plain b has its own
- * order. */
+ * Sums run over k in blocks, and each block's sums are added to c in order. Within a block they
+ * are one FMA chain, or, for a dot product's shape, a chain for each lane. The block's depth and
+ * that choice follow from shapes and types alone. Everything else that a plan picks, from the
+ * layouts and the threads, leaves the bits as they are. */
 #pragma once
 
 #include "prepacked.h"
 
 typedef enum {
+    TKI_NO_SUMS, /* k is 0, which leaves the epilogue */
+    /* One chain. The first five run the register tile, and differ in where it finds b. */
     TKI_B_IN_PLACE,  /* small enough to read where it lies */
+    TKI_B_IN_SLICES, /* read where it lies, a few rows at a time, by few rows of a */
     TKI_B_COPIED,    /* copied into panels, a block at a time */
     TKI_B_PREPACKED, /* in panels that the kernel reads */
-    TKI_B_WIDENED,   /* in panels of a narrower type, converted a block at a time */
-    TKI_B_STREAMED,  /* a is one row, so b is read once */
-    TKI_B_INTEGER,   /* in quantised panels, for the integer kernels */
-} tki_b_access;
+    TKI_B_WIDENED,   /* in panels of another type or format, converted a block at a time */
+    TKI_TINY,        /* many tiny products, one in each lane */
+    /* A chain for each lane. */
+    TKI_STREAMED, /* a is one row, so b is read once */
+    TKI_DOTS,     /* b has too few columns to fill a vector */
+    TKI_INTEGER,  /* quantised panels, by the integer kernels */
+} tki_gemm_method;
 
 typedef struct {
     int64_t size, a_stride, b_stride, c_stride;
@@ -31,22 +37,28 @@ typedef struct {
     int batch_rank;
     int64_t items;
 
-    tki_b_access b_access;
-    bool has_bias, swaps_operands, stages_a, stages_c;
+    tki_gemm_method method;
+    bool is_empty, has_bias, swaps_operands, stages_a, stages_c;
     int threads;
-    int64_t block_depth, block_columns;
-    /* Each item is cut into row_parts x column_parts pieces, in units of whole tiles. */
-    int64_t row_parts, column_parts, row_unit, column_unit, num_tasks;
-    int64_t worker_bytes, a_at, b_at, c_at, bias_at, sums_at;
-    struct {
-        int64_t part_rows, round_rows;
-    } integer;
-    int64_t scratch_bytes;
+    int64_t worker_bytes, scratch_bytes;
     char *scratch;
+    union {
+        /* Each item is cut into row_parts x column_parts pieces, in units of whole tiles. Or, if
+         * blocks_at_once is not 0, it is one piece, and that many blocks of depth run together. */
+        struct {
+            int64_t block_depth, block_columns, blocks_at_once;
+            int64_t row_parts, column_parts, row_unit, column_unit, num_tasks;
+            int64_t a_at, b_at, c_at, bias_at, sums_at;
+        };
+        struct {
+            int64_t part_rows, round_rows;
+        } integer;
+        struct {
+            int64_t chunk;
+        } across;
+    };
     tki_batch_axis batch[TK_MAX_RANK]; /* innermost first */
 } tki_gemm;
-
-int64_t tki_block_depth(int64_t k, tk_dtype type);
 
 /* Takes the arguments of tk_private_gemm. Arithmetic is float64 if `f64` or if they ask for it.
  * The plan is of their shapes, types and strides: it never looks at their data. */
@@ -63,25 +75,3 @@ typedef struct {
 
 /* `scratch` has gemm->scratch_bytes. */
 void tki_gemm_run(const tki_gemm *gemm, tki_team *team, tki_gemm_data data, char *scratch);
-
-/* Writes a depth x columns block of b as zero-padded panels of `type`, `width` columns each. */
-void tki_fill_panels(const tki_kernels *kernels, int64_t depth, int64_t columns, tki_matrix b,
-                     int64_t width, tk_dtype type, char *panels);
-
-typedef struct {
-    tki_matrix a, b, c;
-} tki_item;
-
-static inline tki_item tki_item_at(const tki_gemm *g, int64_t item) {
-    tki_item found = {g->a, g->b, g->c};
-    for (const tki_batch_axis *axis = g->batch; item > 0; item /= axis->size, axis++) {
-        int64_t index = item % axis->size;
-        if (found.a.data) found.a.data += index * axis->a_stride;
-        if (found.b.data) found.b.data += index * axis->b_stride;
-        found.c.data += index * axis->c_stride;
-    }
-    return found;
-}
-
-void tki_plan_integer(tki_gemm *g, tki_team *team);
-void tki_run_integer(const tki_gemm *g, tki_team *team);

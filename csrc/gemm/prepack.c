@@ -1,5 +1,34 @@
 /* Prepacked matrices: into gemm's panels, and back out of them. */
-#include "plan.h"
+#include "methods.h"
+
+/* Equal blocks, so that k = 385 does not end in a block of 1. */
+int64_t tki_block_depth(const tki_kernels *kernels, int64_t k, bool of_dots) {
+    const int64_t most = of_dots ? 4096 / kernels->size : kernels->gemm->block_depth;
+    if (k <= most) return tki_max(k, 1);
+    return tki_round_up(tki_ceil_div(k, tki_ceil_div(k, most)), TKI_SPAN);
+}
+
+/* A row of a costs the tile k steps. Dot products take fewer, but each ends in a sum of lanes. */
+bool tki_is_narrow(const tki_kernels *kernels, int64_t k, int64_t n) {
+    if (k <= TKI_SHORT_DEPTH || n >= kernels->lanes) return false;
+    const int64_t depth = tki_min(k, 1024);
+    return 6 * n * (depth + 5 * kernels->lanes) < 5 * depth * kernels->lanes;
+}
+
+void tki_fill_panels(const tki_kernels *kernels, int64_t depth, int64_t columns, tki_matrix b,
+                     int64_t width, tk_dtype type, char *panels) {
+    if (type == kernels->type && width == kernels->gemm->tile_columns &&
+        tki_has_contiguous_rows(b)) {
+        kernels->gemm->fill_panels(depth, columns, &b, panels);
+        return;
+    }
+    const int64_t panel_bytes = depth * width * tki_type_size(type);
+    for (int64_t column = 0; column < columns; column += width, panels += panel_bytes) {
+        if (columns - column < width) memset(panels, 0, panel_bytes);
+        tki_move_block(kernels, depth, tki_min(width, columns - column), tki_at(b, 0, column),
+                       tki_dense(panels, type, width));
+    }
+}
 
 static int64_t task_columns(const tk_prepacked *b) { return tki_round_up(128, b->panel_columns); }
 
@@ -44,8 +73,11 @@ static void move_blocks(tki_team *team, const tk_prepacked *b, const tk_view *pl
 tk_prepacked *tki_new_prepacked(tk_prepacked b) {
     const tki_kernels *kernels = b.type == TK_F64 ? b.isa->f64 : b.isa->f32;
     const tki_format *format = tki_format_of(b.isa, b.format);
-    b.block_depth = tki_block_depth(b.k, b.type);
-    b.panel_columns = format ? TKI_PANEL_VECTORS * kernels->lanes : kernels->gemm->tile_columns;
+    const bool narrow = !format && tki_is_narrow(kernels, b.k, b.n);
+    b.block_depth = tki_block_depth(kernels, b.k, narrow);
+    b.panel_columns = format   ? TKI_PANEL_VECTORS * kernels->lanes
+                      : narrow ? 1
+                               : kernels->gemm->tile_columns;
     b.padded_n = b.k ? tki_round_up(b.n, b.panel_columns) : 0;
     if (__builtin_mul_overflow(format ? tki_ceil_div(b.k, format->weights) : b.k,
                                format ? format->bytes : tki_type_size(b.type), &b.column_bytes))

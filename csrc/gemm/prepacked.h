@@ -6,7 +6,7 @@
 
 /* Floats are blocks of depth, one after the other; in each, panels of depth x panel_columns. A
  * quantised matrix is panels of all of k, as kernels/formats/contract.h describes. Both are padded
- * with zeros to whole panels. */
+ * with zeros to whole panels. A narrow matrix has panels of one column, for dot products. */
 struct tk_prepacked {
     const tki_isa *isa; /* whose kernels read it */
     tk_dtype type;
@@ -16,6 +16,14 @@ struct tk_prepacked {
     int64_t column_bytes;
     char *panels;
 };
+
+/* These two decide the order of sums, for a b that is prepacked or not. */
+int64_t tki_block_depth(const tki_kernels *kernels, int64_t k, bool of_dots);
+bool tki_is_narrow(const tki_kernels *kernels, int64_t k, int64_t n);
+
+/* Writes a depth x columns block of b as zero-padded panels of `type`, `width` columns each. */
+void tki_fill_panels(const tki_kernels *kernels, int64_t depth, int64_t columns, tki_matrix b,
+                     int64_t width, tk_dtype type, char *panels);
 
 /* Fills in the rest of `plan`, and makes a matrix of it with room for the panels; or NULL. */
 tk_prepacked *tki_new_prepacked(tk_prepacked plan);

@@ -7,11 +7,22 @@
 
 typedef struct {
     int64_t l1_bytes, l2_bytes;
+    /* A block of b stays in L2 while the strips of a pass over it. It is smaller where the next one
+     * is prefetched beside it. */
+    int64_t block_bytes, prefetched_block_bytes;
+    /* A b that spans no more than this is in cache after one strip, whatever its stride. */
+    int64_t in_place_bytes;
 } tki_tuning;
 
 static inline tki_tuning tki_tuning_table(void) {
     const tki_cpu cpu = tki_this_cpu();
-    return (tki_tuning){cpu.l1_bytes, cpu.l2_bytes};
+    return (tki_tuning){
+        .l1_bytes = cpu.l1_bytes,
+        .l2_bytes = cpu.l2_bytes,
+        .block_bytes = cpu.l2_bytes / 2,
+        .prefetched_block_bytes = cpu.l2_bytes / 16 * 3,
+        .in_place_bytes = cpu.l1_bytes,
+    };
 }
 
 /* The most rows, up to `rows`, that fill the register tile; at least one strip. */

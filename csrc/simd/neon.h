@@ -6,8 +6,8 @@
 #include "vector.h"
 #include "bytes16.h"
 
-/* 20 sums, 4 vectors of b and 5 values of a fill 29 registers. */
-enum { TILE_ROWS = 5, TILE_VECTORS = 4 };
+/* 24 sums and 3 vectors of b leave 5 registers for values of a, which the FMA takes by lane. */
+enum { TILE_ROWS = 8, TILE_VECTORS = 3 };
 
 #define SIMD_END
 #define SIMD_CONVERTS_HALVES (REAL_BITS == 32)

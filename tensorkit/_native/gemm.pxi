@@ -73,13 +73,91 @@ def prepack_quantized(int format, int compute, cnp.ndarray b, /):
     return if_made(result, status, &view)
 
 
-def gemm(cnp.ndarray a, cnp.ndarray b, Prepacked packed_b, cnp.ndarray bias,
-         activation_pair function, double alpha, double beta, cnp.ndarray out, /):
+cdef inline void swap_last_axes(tk_view *view) noexcept:
+    cdef int last = view.rank - 1
+    if last > 0:
+        view.shape[last], view.shape[last - 1] = view.shape[last - 1], view.shape[last]
+        view.strides[last], view.strides[last - 1] = view.strides[last - 1], view.strides[last]
+
+
+cdef inline void insert_axis(tk_view *view, bint is_last) noexcept:
+    """Makes a vector a matrix, with an axis of 1 that is last or next to last."""
+    view.shape[view.rank], view.strides[view.rank] = 1, 0
+    view.rank += 1
+    if not is_last:
+        swap_last_axes(view)
+
+
+cdef tuple product_shape(tk_view *a, tk_view *b):
+    """By the rules of np.matmul; None if there is none."""
+    if a.rank == 0 or b.rank == 0 or a.shape[a.rank - 1] != b.shape[max(b.rank - 2, 0)]:
+        return None
+    if a.rank == 2 and b.rank == 2:
+        return a.shape[0], b.shape[1]
+    cdef int64_t left, right
+    cdef int back
+    shape = []
+    for back in range(max(a.rank, b.rank), 2, -1):
+        left = a.shape[a.rank - back] if back <= a.rank else 1
+        right = b.shape[b.rank - back] if back <= b.rank else 1
+        if left != right and left != 1 and right != 1:
+            return None
+        shape.append(right if left == 1 else left)
+    if a.rank > 1:
+        shape.append(a.shape[a.rank - 2])
+    if b.rank > 1:
+        shape.append(b.shape[b.rank - 1])
+    return tuple(shape)
+
+
+def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, trans_b, alpha, beta,
+         out, bint is_checked, /):
+    """The whole call, if the arguments are plain or Python has checked them; else None, with
+    nothing written. A prepacked b comes with an array of its shape and type."""
     cdef tk_view[4] views
+    cdef tk_view *left = views
+    cdef tk_view *right = views + 1
+    cdef tk_view *product = views + 2
+    result_type = plain_type(a, b, out, bias)
+    if result_type is None or type(alpha) is not float or type(beta) is not float:
+        return None
+    cdef double scale = alpha, old_scale = beta
+    view_of(left, <cnp.ndarray>a)
+    view_of(right, <cnp.ndarray>b)
+    if trans_a is True:
+        swap_last_axes(left)
+    elif trans_a is not False:
+        return None
+    if trans_b is True and packed_b is None:
+        swap_last_axes(right)
+    elif trans_b is not False:
+        return None
+    shape = product_shape(left, right)
+    if shape is None:
+        return None
+    offsets = view_of(views + 3, <cnp.ndarray>bias)
+    if not is_checked:
+        columns = right.shape[right.rank - 1] if right.rank > 1 else 1
+        if offsets != NULL and (offsets.rank != 1 or offsets.shape[0] != columns):
+            return None
+        if out is None:
+            out = large_result(shape, result_type) if old_scale == 0 else None
+            if out is None:
+                return None
+        elif not is_ready_output(out, shape, (a, b, bias), False):
+            return None
+
+    view_of(product, <cnp.ndarray>out)
+    if right.rank == 1:
+        insert_axis(right, True)
+        insert_axis(product, True)
+    if left.rank == 1:
+        insert_axis(left, False)
+        insert_axis(product, False)
     cdef tk_prepacked *packed = NULL if packed_b is None else packed_b.packed
-    left, offsets, result = view_of(views, a), view_of(views + 1, bias), view_of(views + 2, out)
-    right = view_of(views + 3, b) if packed == NULL else NULL
     with nogil:
         status = tk_private_gemm(
-            NULL, left, right, packed, offsets, activation_of(function), alpha, beta, result)
+            NULL, left, right if packed == NULL else NULL, packed, offsets, activation_of(function),
+            scale, old_scale, product)
     succeeded(status)
+    return out

@@ -9,13 +9,16 @@ def prepack(b: Array, of_type: Array, /) -> Prepacked: ...
 def prepack_blocks(format: int, compute: int, k: int, blocks: Array, /) -> Prepacked: ...
 def prepack_quantized(format: int, compute: int, b: Array, /) -> Prepacked | None: ...
 def gemm(
-    a: Array,
-    b: Array,
+    a: object,
+    b: object,
     packed_b: Prepacked | None,
-    bias: Array | None,
+    bias: object,
     function: tuple[int, float],
-    alpha: float,
-    beta: float,
-    out: Array,
+    trans_a: object,
+    trans_b: object,
+    alpha: object,
+    beta: object,
+    out: object,
+    is_checked: bool,
     /,
-) -> None: ...
+) -> Array | None: ...

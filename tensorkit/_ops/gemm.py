@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from typing import Any
-
 from .._args.activations import activation_function
 from .._args.arrays import float_array, float_operands, require_bias
 from .._args.output import delivered, destination
@@ -17,8 +15,8 @@ def _transposed(name: str, wanted: object, operand: Array) -> Array:
     return operand.swapaxes(-1, -2) if flag(name, wanted) and operand.ndim > 1 else operand
 
 
-def _batched_shape(a: Array, b: Array) -> Shape:
-    """The result's shape for operands that are not both matrices, by the rules of np.matmul."""
+def _product_shape(a: Array, b: Array) -> Shape:
+    """The result's shape, by the rules of np.matmul."""
     if a.ndim == 0 or b.ndim == 0:
         raise ShapeError(f"{'b' if a.ndim else 'a'} must have at least one axis, got shape ()")
     batch, other = a.shape[:-2], b.shape[:-2]
@@ -69,42 +67,32 @@ def gemm(
     array([[13.,  0.]])
     """
     function = activation_function("activation", activation)
-    left: Any = a
-    right: Any = b
-    offsets: Any = bias
     packed = None
     if type(b) is PrepackedMatrix:
-        packed, right = b._packed, b._like
-    result_type = _tensorkit.plain_type(left, right, out, offsets)
-    if result_type is None or dtype is not None:
-        (left, right), result_type = float_operands(out, dtype, a=left, b=right)
-        offsets = None if bias is None else float_array("bias", bias)
-    if type(alpha) is not float or type(beta) is not float:
-        alpha, beta = number("alpha", alpha), number("beta", beta)
-    if trans_a is not False:
-        left = _transposed("trans_a", trans_a, left)
-    if trans_b is not False:
-        if packed is not None and flag("trans_b", trans_b):
-            raise ArgumentError("trans_b must be False for a prepacked b: pass it to prepack")
-        right = _transposed("trans_b", trans_b, right)
+        packed, b = b._packed, b._like
+    if dtype is None:
+        result = _tensorkit.gemm(
+            a, b, packed, bias, function, trans_a, trans_b, alpha, beta, out, False
+        )
+        if result is not None:
+            return result
 
-    a_shape, b_shape = left.shape, right.shape
-    are_matrices = len(a_shape) == 2 == len(b_shape)
-    shape = (a_shape[0], b_shape[1]) if are_matrices else _batched_shape(left, right)
-    depth, columns = b_shape[-2:] if len(b_shape) > 1 else (b_shape[0], 1)
-    if a_shape[-1] != depth:
+    (left, right), result_type = float_operands(out, dtype, a=a, b=b)
+    offsets = None if bias is None else float_array("bias", bias)
+    alpha, beta = number("alpha", alpha), number("beta", beta)
+    left = _transposed("trans_a", trans_a, left)
+    if packed is not None and flag("trans_b", trans_b):
+        raise ArgumentError("trans_b must be False for a prepacked b: pass it to prepack")
+    right = _transposed("trans_b", trans_b, right)
+    shape = _product_shape(left, right)
+    depth, columns = right.shape[-2:] if right.ndim > 1 else (len(right), 1)
+    if left.shape[-1] != depth:
         raise ShapeError(
-            f"a must have as many columns as b has rows, got shapes {a_shape} and {b_shape}"
+            f"a must have as many columns as b has rows, got shapes {left.shape} and {right.shape}"
             + (" after transposing" if trans_a or trans_b else "")
         )
-    if offsets is not None and offsets.shape != (columns,):
+    if offsets is not None:
         require_bias(offsets, columns)
-
-    result = matrices = destination(out, shape, result_type, (left, right, offsets), beta)
-    if not are_matrices:
-        if len(b_shape) == 1:
-            right, matrices = right[:, None], matrices[..., None]
-        if len(a_shape) == 1:
-            left, matrices = left[None], matrices[..., None, :]
-    _tensorkit.gemm(left, right, packed, offsets, function, alpha, beta, matrices)
-    return result if out is None else delivered(result, out)
+    result = destination(out, shape, result_type, (left, right, offsets), beta)
+    _tensorkit.gemm(left, right, packed, offsets, function, False, False, alpha, beta, result, True)
+    return delivered(result, out)

@@ -21,6 +21,7 @@ typedef struct {
     tk_dtype b_type;
     int64_t b_panel_stride, b_depth_stride;
     tki_rows c;
+    bool resumes; /* the chains start from c, which is then padded, and not from 0 */
     /* NULL, or the row of c for each row of the product. Repeats are applied in order. */
     const uint16_t *c_rows;
     tki_epilogue epilogue; /* with no activation if there are c_rows */
@@ -42,11 +43,21 @@ typedef struct {
 
 typedef struct {
     int tile_rows, tile_columns;
+    int block_depth; /* the longest chain of a tile; fixed, since it decides the bits */
 
     /* Writes b, which has contiguous rows, as zero-padded panels of depth x tile_columns. */
     void (*fill_panels)(int64_t depth, int64_t columns, const tki_matrix *b, void *panels);
     void (*multiply)(const tki_product *product);
     void (*multiply_vector)(const tki_vector_product *product);
+    /* sums = a @ transpose(b), in multiply_vector's order. */
+    void (*multiply_dots)(int64_t rows, int64_t columns, int64_t depth, tki_rows a, tki_rows b,
+                          tki_rows sums);
+    /* The same for a result of one element, in an order of its own. */
+    void (*multiply_lone_dot)(int64_t depth, const void *x, const void *y, void *sum);
+    /* `count` products, a whole number of vectors. Each element of a packed matrix is a run of
+     * `count` values, one for each product. */
+    void (*multiply_across)(int64_t rows, int64_t columns, int64_t depth, int64_t count,
+                            const void *a, const void *b, void *sums);
     /* The epilogue alone, with the bits that a tile gives. `sums` may be exactly c, or have no
      * data for zeros. */
     void (*finish)(int64_t rows, int64_t columns, tki_rows sums, tki_rows c,

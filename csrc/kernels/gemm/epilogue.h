@@ -18,6 +18,8 @@ static inline void finish(int64_t rows, int64_t columns, tki_rows sums, tki_rows
     const vec alpha = vec_splat((real)e->alpha), beta = vec_splat((real)e->beta);
     const real *bias = e->bias;
     const bool adds = e->beta != 0;
+    if (!bias && c.stride == columns && (!sums.data || sums.stride == columns))
+        columns *= rows, rows = 1;
     for (int64_t row = 0; row < rows; row++) {
         real *out = row_of(c, row);
         for (int64_t at = 0; at < columns; at += LANES) {

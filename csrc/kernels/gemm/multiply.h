@@ -95,6 +95,12 @@ INLINE void multiply_tile(const tki_product *restrict p, strip *s, cursor at, in
         UNROLL for (int v = 0; v < vectors; v++) sums[v][i] = ZERO;
         prefetch(s->c[i], (column + vectors * LANES - 1) * sizeof(real));
     }
+    if (type == REAL_TYPE && p->resumes) {
+        UNROLL for (int i = 0; i < rows; i++) {
+            UNROLL for (int v = 0; v < vectors; v++) sums[v][i] =
+                vec_load(s->c[i] + column + v * LANES);
+        }
+    }
     const uint64_t depth = p->depth;
     const int64_t rounds = depth / STEPS_PER_PREFETCH;
     const int64_t line = s->upcoming_end - s->upcoming >= rounds * 64 ? 64 : 0;
@@ -128,9 +134,9 @@ INLINE void multiply_strip(const tki_product *restrict p, strip *s, cursor at, i
     for (; columns - column > narrow * LANES; column += TILE_COLUMNS)
         multiply_tile(p, s, at, rows, TILE_VECTORS, type, column);
     int64_t vectors = (columns - column + LANES - 1) / LANES;
-    if (narrow >= 1 && vectors == 1) multiply_tile(p, s, at, rows, 1, type, column);
-    if (narrow >= 2 && vectors == 2) multiply_tile(p, s, at, rows, 2, type, column);
-    if (narrow >= 3 && vectors == 3) multiply_tile(p, s, at, rows, 3, type, column);
+    UNROLL for (int count = 1; count <= narrow; count++) {
+        if (vectors == count) multiply_tile(p, s, at, rows, count, type, column);
+    }
 }
 
 /* Rows `top` to `bottom`, in strips of `rows`. Returns how far the prefetching got. */
@@ -159,8 +165,6 @@ INLINE const char *multiply_strips(const tki_product *restrict p, int64_t top, i
     return s.upcoming;
 }
 
-_Static_assert(TILE_VECTORS <= 4 && TILE_ROWS >= 5 && TILE_ROWS <= 6, "a tile shape has no case");
-
 INLINE void multiply_type(const tki_product *restrict p, tk_dtype type) {
     const char *upcoming = p->upcoming ? p->upcoming : (const char *)p;
     for (int64_t top = 0, bottom; top < p->rows; top = bottom) {
@@ -169,15 +173,8 @@ INLINE void multiply_type(const tki_product *restrict p, tk_dtype type) {
         const int64_t whole = left / TILE_ROWS - (left % TILE_ROWS != 0);
         const int rows = left <= TILE_ROWS ? left : whole > 0 ? TILE_ROWS : (left + 1) / 2;
         bottom = top + (whole > 0 ? whole * TILE_ROWS : rows);
-        switch (rows) {
-        case 1: upcoming = multiply_strips(p, top, bottom, upcoming, 1, type); break;
-        case 2: upcoming = multiply_strips(p, top, bottom, upcoming, 2, type); break;
-        case 3: upcoming = multiply_strips(p, top, bottom, upcoming, 3, type); break;
-        case 4: upcoming = multiply_strips(p, top, bottom, upcoming, 4, type); break;
-        case 5: upcoming = multiply_strips(p, top, bottom, upcoming, 5, type); break;
-        default:
-            if (TILE_ROWS > 5)
-                upcoming = multiply_strips(p, top, bottom, upcoming, TILE_ROWS, type);
+        UNROLL for (int count = 1; count <= TILE_ROWS; count++) {
+            if (rows == count) upcoming = multiply_strips(p, top, bottom, upcoming, count, type);
         }
     }
 }

@@ -1,0 +1,205 @@
+/* Plans a product that runs in pieces: its blocks, how it is cut into tasks, and its scratch. */
+#include <math.h>
+
+#include "methods.h"
+
+enum {
+    STREAMED_DEPTH = 2048,
+    STREAMED_COLUMNS = 2048,
+    /* With no more than this many rows, the next block of b is prefetched beside the present one.
+     */
+    FEW_ROWS = 256,
+    /* These bound the staged parts of a and c. */
+    MAX_PIECE_ROWS = 2048,
+    MAX_PIECE_COLUMNS = 8192,
+    MAX_STAGED_ROWS = 512,
+    MAX_STAGED_COLUMNS = 512,
+    /* More tasks balance better, but each reads its part of b again. */
+    MAX_TASKS_PER_THREAD = 32,
+    TASK_NANOSECONDS = 15000,
+    /* A result this small is cut along k, and this many of its blocks' sums wait to be added. */
+    SMALL_RESULT = 4096,
+    WAITING_SUMS = 1 << 17,
+};
+
+static void choose_tile_blocks(tki_gemm *g) {
+    const tki_kernels *kernels = g->kernels;
+    const tki_tuning tuning = tki_tuning_table();
+    /* The kernel takes any strides in a, but each step then touches a new cache line. That beats
+     * a copy if a is small, or is read once or twice and its lines do not collide in the cache. */
+    bool small = g->k * tki_abs(g->a.column_stride) <= tuning.l1_bytes / 2;
+    bool seldom_read = g->n <= 2 * kernels->gemm->tile_columns &&
+                       g->a.row_stride == kernels->size && g->a.column_stride % 1024 != 0;
+    if (g->a.type == kernels->type && (small || seldom_read)) g->stages_a = false;
+    g->block_depth =
+        g->prepacked ? g->prepacked->block_depth : tki_block_depth(kernels, g->k, false);
+    const int64_t step =
+        g->column_unit * (g->m <= 2 ? tki_ceil_div(8 * kernels->lanes, g->column_unit) : 1);
+    if (g->n <= step) {
+        g->block_columns = step;
+        return;
+    }
+    int64_t bytes =
+        g->prepacked && g->m <= FEW_ROWS ? tuning.prefetched_block_bytes : tuning.block_bytes;
+    /* The cap keeps a finished strip of c in L1 for its activation. */
+    int64_t columns = tki_min(bytes / (g->block_depth * kernels->size), 1024);
+    if (g->method == TKI_B_IN_SLICES)
+        columns = tki_clamp(tuning.l1_bytes / 2 / (g->m * kernels->size), 256, STREAMED_COLUMNS);
+    g->block_columns = tki_max(columns / step, 1) * step;
+}
+
+static void choose_blocks(tki_gemm *g) {
+    const tki_kernels *kernels = g->kernels;
+    g->row_unit = kernels->gemm->tile_rows;
+    g->column_unit =
+        tki_max(g->prepacked ? g->prepacked->panel_columns : 0, kernels->gemm->tile_columns);
+    g->stages_c = !tki_is_ready(kernels, g->c);
+    g->stages_a = g->k && !tki_is_ready(kernels, g->a);
+    if (g->method == TKI_STREAMED || g->method == TKI_NO_SUMS) {
+        g->block_depth = tki_clamp(g->k, 1, STREAMED_DEPTH);
+        g->block_columns = STREAMED_COLUMNS;
+    } else if (g->method == TKI_DOTS) {
+        g->block_depth =
+            g->prepacked ? g->prepacked->block_depth : tki_block_depth(kernels, g->k, true);
+        g->block_columns = g->column_unit = g->n;
+        g->row_unit = 4;
+    } else {
+        choose_tile_blocks(g);
+    }
+}
+
+/* Arithmetic, then the first reading of a and b, then the work on each element of c. */
+static double nanoseconds_of(const tki_gemm *g) {
+    double m = (double)g->m, n = (double)g->n, k = (double)g->k, size = g->kernels->size;
+    double padded_n = g->method == TKI_DOTS ? n : (double)tki_padded(g->kernels, g->n);
+    double per_output = tki_pointwise_nanoseconds_per_byte(g->kernels, g->activation);
+    return (double)g->items * (tki_product_nanoseconds(g->kernels, m * padded_n * k) +
+                               (m + n) * k * size * 0.02 + m * n * size * per_output + 50);
+}
+
+static int64_t longest_part(int64_t size, int64_t unit, int64_t parts) {
+    return parts == 1 ? size : tki_ceil_div(tki_ceil_div(size, unit), parts) * unit;
+}
+
+/* The time that the busiest thread needs, in multiply-adds for each step of k. Each piece reads its
+ * b once, and its a once for each block of columns. Threads never run quite alike, so the last one
+ * also finishes part of a piece late. */
+static double cost_of_cut(const tki_gemm *g, int64_t row_parts, int64_t column_parts) {
+    const int64_t pieces = g->items * row_parts * column_parts;
+    const int64_t widest = longest_part(g->n, g->column_unit, column_parts);
+    const double rows = (double)longest_part(g->m, g->row_unit, row_parts),
+                 columns = (double)widest;
+    const double b_cost = g->method == TKI_B_COPIED || g->method == TKI_B_WIDENED ? 14 : 4;
+    const double a_cost =
+        (g->stages_a ? 14 : 0) + 3 * (double)tki_ceil_div(widest, g->block_columns);
+    const double largest = rows * (columns + a_cost) + b_cost * columns;
+    const double fill =
+        (double)g->m / (rows * (double)row_parts) * (double)g->n / (columns * (double)column_parts);
+    const double rounds = (double)tki_ceil_div(pieces, g->threads);
+    return largest * (1 + (rounds - 1) * fill + 0.4);
+}
+
+/* Tries cuts into about `pieces`, from the least one up, and keeps the cheapest. */
+static void try_cuts(tki_gemm *g, int64_t least_rows, int64_t least_columns, int64_t pieces,
+                     double *best) {
+    const int64_t most_rows = tki_min(tki_ceil_div(g->m, g->row_unit), least_rows + pieces);
+    const int64_t most_columns = tki_ceil_div(g->n, g->column_unit);
+    for (int64_t rows = least_rows;; rows = tki_min(rows + 1 + rows / 8, most_rows)) {
+        int64_t columns = tki_clamp(tki_ceil_div(pieces, rows), least_columns, most_columns);
+        double cost = cost_of_cut(g, rows, columns);
+        if (cost < *best) *best = cost, g->row_parts = rows, g->column_parts = columns;
+        if (rows == most_rows) return;
+    }
+}
+
+static void cut_into_tasks(tki_gemm *g, double nanoseconds) {
+    const bool streams = g->method == TKI_STREAMED;
+    const int64_t rows =
+        g->stages_a || g->stages_c || g->method == TKI_DOTS ? MAX_STAGED_ROWS : MAX_PIECE_ROWS;
+    const int64_t columns = streams || g->method == TKI_B_IN_SLICES ? g->block_columns
+                            : g->stages_c                           ? MAX_STAGED_COLUMNS
+                                                                    : MAX_PIECE_COLUMNS;
+    const int64_t least_rows = g->row_parts = g->m <= rows ? 1 : tki_ceil_div(g->m, rows);
+    const int64_t least_columns = g->column_parts =
+        g->n <= columns ? 1 : tki_ceil_div(g->n, columns);
+    g->num_tasks = 1;
+    if (g->threads == 1) return;
+
+    /* A b that is read along its rows, where it lies, is read fastest in the widest pieces. */
+    const int most_turns =
+        (streams && tki_has_contiguous_rows(g->b)) || g->method == TKI_B_IN_SLICES
+            ? 1
+            : MAX_TASKS_PER_THREAD;
+    double best = INFINITY;
+    for (int turns = 1; turns <= most_turns; turns *= 2) {
+        if (turns > 1 && nanoseconds < (double)turns * g->threads * TASK_NANOSECONDS) break;
+        try_cuts(g, least_rows, least_columns, tki_ceil_div(turns * g->threads, g->items), &best);
+    }
+    g->num_tasks =
+        tki_min(g->items * g->row_parts * g->column_parts, MAX_TASKS_PER_THREAD * g->threads);
+}
+
+/* Equal blocks, so that a is not read again for a last sliver of b. */
+static void even_out_blocks(tki_gemm *g) {
+    const int64_t columns = longest_part(g->n, g->column_unit, g->column_parts);
+    if (columns <= g->block_columns || g->m <= 2) return;
+    g->block_columns =
+        longest_part(columns, g->column_unit, tki_ceil_div(columns, g->block_columns));
+}
+
+/* Each thread then reads its own part of both operands, where other cuts would share one. */
+static bool cut_along_depth(tki_gemm *g) {
+    g->blocks_at_once = 0;
+    if (g->threads == 1 || g->items >= g->threads || g->m > MAX_STAGED_ROWS ||
+        g->n > MAX_STAGED_COLUMNS || g->m * g->n > SMALL_RESULT)
+        return false;
+    const int64_t blocks = tki_ceil_div(g->k, g->block_depth);
+    if (blocks < 2 * g->threads) return false;
+    g->blocks_at_once = tki_min(tki_max(WAITING_SUMS / (g->m * g->n), 2 * g->threads), blocks);
+    g->row_parts = g->column_parts = 1;
+    return true;
+}
+
+static void lay_out_scratch(tki_gemm *g) {
+    const int64_t size = g->kernels->size, depth = g->block_depth;
+    int64_t rows = longest_part(g->m, g->row_unit, g->row_parts);
+    const int64_t columns = longest_part(g->n, g->column_unit, g->column_parts);
+    const int64_t padded = tki_padded(g->kernels, columns), area = rows * columns;
+    int64_t b_elements = 0, sums = 0;
+    switch (g->method) {
+    case TKI_STREAMED: /* b's room is for the chains, or for staged columns */
+        b_elements = g->kernels->lanes * tki_max(padded, depth), sums = padded;
+        break;
+    case TKI_DOTS:
+        b_elements = depth * columns, sums = area, rows = tki_min(rows, TKI_DOT_ROWS);
+        break;
+    case TKI_B_IN_SLICES: sums = rows * padded; /* fall through */
+    case TKI_B_IN_PLACE: b_elements = g->n % g->kernels->lanes ? depth * g->column_unit : 0; break;
+    case TKI_B_COPIED:
+    case TKI_B_WIDENED:
+        b_elements = depth * tki_min(g->block_columns, columns + g->column_unit);
+        break;
+    default: break;
+    }
+    int64_t *total = &g->worker_bytes;
+    *total = 0;
+    g->a_at = tki_reserve(total, g->stages_a ? rows * (depth + 32) : 0, size);
+    g->b_at = tki_reserve(total, b_elements, size);
+    g->c_at = tki_reserve(total, g->stages_c ? area : 0, size);
+    g->bias_at = tki_reserve(total, g->has_bias ? columns : 0, size);
+    g->sums_at = tki_reserve(total, sums, size);
+    g->scratch_bytes = g->threads * g->worker_bytes;
+    tki_reserve(&g->scratch_bytes, g->blocks_at_once, area * size);
+}
+
+void tki_plan_pieces(tki_gemm *g, tki_team *team) {
+    choose_blocks(g);
+    const double nanoseconds = nanoseconds_of(g);
+    g->threads = tki_threads_for(team, nanoseconds);
+    if (!cut_along_depth(g)) {
+        cut_into_tasks(g, nanoseconds);
+        g->threads = (int)tki_min(g->threads, g->num_tasks);
+    }
+    even_out_blocks(g);
+    lay_out_scratch(g);
+}

@@ -1,0 +1,40 @@
+/* Runs a planned matrix product. */
+#include <stddef.h>
+
+#include "methods.h"
+
+static void run(tki_gemm *g, tki_team *team, tki_gemm_data data, char *scratch) {
+    g->a.data = (char *)(g->swaps_operands ? data.b : data.a);
+    g->b.data = (char *)(g->swaps_operands ? data.a : data.b);
+    g->c.data = data.c;
+    g->bias.data = (char *)data.bias;
+    g->scratch = scratch;
+    if (g->method == TKI_INTEGER)
+        tki_run_integer(g, team);
+    else if (g->method == TKI_TINY)
+        tki_run_across(g, team);
+    else
+        tki_run_pieces(g, team);
+}
+
+void tki_gemm_run(const tki_gemm *plan, tki_team *team, tki_gemm_data data, char *scratch) {
+    if (plan->is_empty) return;
+    tki_gemm g;
+    memcpy(&g, plan, offsetof(tki_gemm, batch) + plan->batch_rank * sizeof *plan->batch);
+    run(&g, team, data, scratch);
+}
+
+tk_status tk_private_gemm(tk_context *ctx, const tk_view *a, const tk_view *b,
+                          const tk_prepacked *packed_b, const tk_view *bias,
+                          tk_activation activation, double alpha, double beta, const tk_view *out) {
+    TKI_TEAM(team, ctx);
+    tki_gemm gemm;
+    tki_gemm_plan(&gemm, team, false, a, b, packed_b, bias, activation, alpha, beta, out);
+    if (gemm.is_empty) return TK_OK;
+    char *scratch = tki_scratch_acquire(gemm.scratch_bytes);
+    if (!scratch) return TK_ERR_MEMORY;
+    run(&gemm, team,
+        (tki_gemm_data){a->data, b ? b->data : NULL, out->data, bias ? bias->data : NULL}, scratch);
+    tki_scratch_release(scratch);
+    return TK_OK;
+}

@@ -1,0 +1,50 @@
+/* What the methods of a product share. Each plans its part of a tki_gemm, and runs one that has its
+ * data and scratch. */
+#pragma once
+
+#include "plan.h"
+
+typedef struct {
+    tki_matrix a, b, c;
+} tki_item;
+
+static inline tki_item tki_item_at(const tki_gemm *g, int64_t item) {
+    tki_item found = {g->a, g->b, g->c};
+    for (const tki_batch_axis *axis = g->batch; item > 0; axis++) {
+        const int64_t index = item < axis->size ? item : item % axis->size;
+        item = item < axis->size ? 0 : item / axis->size;
+        if (found.a.data) found.a.data += index * axis->a_stride;
+        if (found.b.data) found.b.data += index * axis->b_stride;
+        found.c.data += index * axis->c_stride;
+    }
+    return found;
+}
+
+void tki_plan_integer(tki_gemm *g, tki_team *team);
+void tki_run_integer(const tki_gemm *g, tki_team *team);
+
+/* The longest chain that runs across the batch. Only a longer k is summed as dot products. */
+enum { TKI_SHORT_DEPTH = 32 };
+
+bool tki_suits_across(const tki_gemm *g);
+void tki_plan_across(tki_gemm *g, tki_team *team);
+void tki_run_across(const tki_gemm *g, tki_team *team);
+
+/* Every other method works on pieces. */
+void tki_plan_pieces(tki_gemm *g, tki_team *team);
+void tki_run_pieces(const tki_gemm *g, tki_team *team);
+
+/* A block of one item's output, with its rows of a and its columns of b. c is ready. */
+typedef struct {
+    int64_t rows, columns, first_column;
+    tki_matrix a, b, c;
+    char *scratch;
+} tki_piece;
+
+/* c = epilogue(a @ b), for the piece's block of depth from `top` on. */
+typedef void tki_block_method(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t depth,
+                              const tki_epilogue *epilogue);
+tki_block_method tki_multiply_tiles, tki_multiply_streamed, tki_multiply_dots;
+
+/* How many rows of a the dot products stage at a time. */
+enum { TKI_DOT_ROWS = 32 };

@@ -1,0 +1,119 @@
+/* Runs a product in pieces. A task owns some pieces of the output and does all of their k, or, if
+ * the output is small, sums some blocks of k that the caller then adds in order. */
+#include "methods.h"
+
+static tki_block_method *method_of(const tki_gemm *g) {
+    return g->method == TKI_STREAMED ? tki_multiply_streamed
+           : g->method == TKI_DOTS   ? tki_multiply_dots
+                                     : tki_multiply_tiles;
+}
+
+/* Makes the piece's c ready, and returns its bias. */
+static const char *open_piece(const tki_gemm *g, tki_piece *p) {
+    if (g->stages_c) {
+        const tki_matrix out = p->c;
+        p->c = tki_dense(p->scratch + g->c_at, g->kernels->type, p->columns);
+        if (g->beta != 0) tki_move_block(g->kernels, p->rows, p->columns, out, p->c);
+    }
+    if (!g->has_bias) return NULL;
+    return tki_stage(g->kernels, 1, p->columns, tki_at(g->bias, 0, p->first_column),
+                     p->scratch + g->bias_at)
+        .data;
+}
+
+/* The first block of depth brings in beta and the bias, and the last applies the activation. */
+static tki_epilogue epilogue_at(const tki_gemm *g, int64_t top, const char *bias) {
+    tki_epilogue epilogue = {g->alpha, top == 0 ? g->beta : 1, top == 0 ? bias : NULL};
+    if (g->k - top <= g->block_depth) epilogue.activation = g->activation;
+    return epilogue;
+}
+
+static void run_piece(const tki_gemm *g, tki_piece *p) {
+    const tki_matrix out = p->c;
+    const char *bias = open_piece(g, p);
+    for (int64_t top = 0; top == 0 || top < g->k; top += g->block_depth) {
+        const tki_epilogue epilogue = epilogue_at(g, top, bias);
+        if (g->method == TKI_NO_SUMS)
+            g->kernels->gemm->finish(p->rows, p->columns, (tki_rows){0},
+                                     tki_rows_of(g->kernels, p->c), &epilogue);
+        else
+            method_of(g)(g, p, top, tki_min(g->block_depth, g->k - top), &epilogue);
+    }
+    if (g->stages_c) tki_move_block(g->kernels, p->rows, p->columns, p->c, out);
+}
+
+static tki_piece whole_item(const tki_gemm *g, int64_t number, int worker) {
+    const tki_item item = tki_item_at(g, number);
+    return (tki_piece){
+        g->m, g->n, 0, item.a, item.b, item.c, g->scratch + worker * g->worker_bytes};
+}
+
+static tki_piece piece_at(const tki_gemm *g, int64_t number, int worker) {
+    if (g->column_parts * g->row_parts == 1) return whole_item(g, number, worker);
+    const int64_t column_part = number % g->column_parts,
+                  row_part = number / g->column_parts % g->row_parts;
+    const int64_t top = tki_unit_start(g->m, g->row_unit, g->row_parts, row_part);
+    const int64_t left = tki_unit_start(g->n, g->column_unit, g->column_parts, column_part);
+    tki_piece p = whole_item(g, number / (g->column_parts * g->row_parts), worker);
+    p.rows = tki_unit_start(g->m, g->row_unit, g->row_parts, row_part + 1) - top;
+    p.columns = tki_unit_start(g->n, g->column_unit, g->column_parts, column_part + 1) - left;
+    p.first_column = left;
+    p.a = tki_at(p.a, top, 0), p.b = tki_at(p.b, 0, left), p.c = tki_at(p.c, top, left);
+    return p;
+}
+
+static void run_task(void *job, int64_t task, int worker) {
+    const tki_gemm *g = job;
+    const int64_t pieces = g->items * g->row_parts * g->column_parts;
+    const int64_t end = tki_part_start(pieces, g->num_tasks, task + 1);
+    for (int64_t number = tki_part_start(pieces, g->num_tasks, task); number < end; number++) {
+        tki_piece p = piece_at(g, number, worker);
+        run_piece(g, &p);
+    }
+}
+
+typedef struct {
+    const tki_gemm *g;
+    int64_t item, top, blocks, num_tasks;
+} depth_job;
+
+static tki_matrix sums_of_block(const tki_gemm *g, int64_t block) {
+    return tki_at(tki_dense(g->scratch + g->threads * g->worker_bytes, g->kernels->type, g->n),
+                  block * g->m, 0);
+}
+
+static void sum_blocks(void *argument, int64_t task, int worker) {
+    const depth_job *job = argument;
+    const tki_gemm *g = job->g;
+    tki_piece p = whole_item(g, job->item, worker);
+    const int64_t end = tki_part_start(job->blocks, job->num_tasks, task + 1);
+    for (int64_t block = tki_part_start(job->blocks, job->num_tasks, task); block < end; block++) {
+        const int64_t top = job->top + block * g->block_depth;
+        p.c = sums_of_block(g, block);
+        method_of(g)(g, &p, top, tki_min(g->block_depth, g->k - top), &(tki_epilogue){.alpha = 1});
+    }
+}
+
+static void run_along_depth(const tki_gemm *g, tki_team *team, int64_t item) {
+    const tki_kernels *kernels = g->kernels;
+    tki_piece p = whole_item(g, item, 0);
+    const tki_matrix out = p.c;
+    const char *bias = open_piece(g, &p);
+    for (depth_job job = {g, item}; job.top < g->k; job.top += job.blocks * g->block_depth) {
+        job.blocks = tki_min(g->blocks_at_once, tki_ceil_div(g->k - job.top, g->block_depth));
+        job.num_tasks = tki_tasks_for(g->threads, job.blocks);
+        tki_parallel_for(team, g->threads, job.num_tasks, sum_blocks, &job);
+        for (int64_t block = 0; block < job.blocks; block++) {
+            const tki_epilogue epilogue = epilogue_at(g, job.top + block * g->block_depth, bias);
+            kernels->gemm->finish(g->m, g->n, tki_rows_of(kernels, sums_of_block(g, block)),
+                                  tki_rows_of(kernels, p.c), &epilogue);
+        }
+    }
+    if (g->stages_c) tki_move_block(kernels, g->m, g->n, p.c, out);
+}
+
+void tki_run_pieces(const tki_gemm *g, tki_team *team) {
+    if (!g->blocks_at_once) tki_parallel_for(team, g->threads, g->num_tasks, run_task, (void *)g);
+    for (int64_t item = 0; g->blocks_at_once && item < g->items; item++)
+        run_along_depth(g, team, item);
+}

@@ -1,0 +1,118 @@
+/* A block of a product on the register tile: brings a and b into the forms that it reads. */
+#include "methods.h"
+
+/* Rows of b that are read side by side where they lie: about what the CPU can prefetch. */
+enum { SLICE_DEPTH = 16 };
+
+/* Prepacked panels as `real`. For float64 arithmetic, each also splits into narrower ones. */
+static void widen_block(const tki_gemm *g, int64_t top, int64_t depth, int64_t first,
+                        int64_t columns, char *to) {
+    const tki_kernels *kernels = g->kernels;
+    const tk_prepacked *b = g->prepacked;
+    const int64_t width = b->format ? kernels->gemm->tile_columns : b->panel_columns;
+    for (int64_t column = first; column < first + columns;
+         column += width, to += width * depth * kernels->size) {
+        if (b->format) {
+            if (b->padded_n - column < width) memset(to, 0, width * depth * kernels->size);
+            tki_widen_quantized(b, top, column, depth, tki_min(width, b->padded_n - column),
+                                tki_dense(to, kernels->type, width));
+        } else {
+            tki_matrix panel =
+                tki_dense(tki_prepacked_block(b, top, depth, column), b->type, width);
+            kernels->gemm->fill_panels(depth, width, &panel, to);
+        }
+    }
+}
+
+/* Points the product at the panels of a block of prepacked b, and at the block after it. */
+static void find_prepacked(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t left,
+                           tki_product *product) {
+    const tk_prepacked *b = g->prepacked;
+    product->b = tki_prepacked_block(b, top, product->depth, p->first_column + left);
+    product->b_type = b->type;
+    left += product->columns;
+    if (left == p->columns) left = 0, top += product->depth;
+    int64_t column = p->first_column + left, columns = tki_min(g->block_columns, p->columns - left);
+    /* A thread's next piece is most likely the one to the right. */
+    if (top == g->k) top = 0, column += p->columns;
+    if (column >= g->n) return;
+    int64_t depth = tki_min(g->block_depth, g->k - top);
+    product->upcoming = tki_prepacked_block(b, top, depth, column);
+    product->upcoming_bytes = depth * tki_min(columns, g->n - column) * tki_type_size(b->type);
+}
+
+static void provide_panels(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t left,
+                           tki_product *product) {
+    const tki_kernels *kernels = g->kernels;
+    const int64_t width = kernels->gemm->tile_columns;
+    char *buffer = p->scratch + g->b_at;
+    product->b_panel_stride = product->depth * width;
+    product->b_depth_stride = width;
+    if (g->prepacked && !g->prepacked->format) find_prepacked(g, p, top, left, product);
+    if (g->method == TKI_B_PREPACKED) return;
+    if (g->method == TKI_B_WIDENED)
+        widen_block(g, top, product->depth, p->first_column + left, product->columns, buffer);
+    else
+        tki_fill_panels(kernels, product->depth, product->columns, tki_at(p->b, top, left), width,
+                        kernels->type, buffer);
+    product->b = buffer;
+    product->b_type = kernels->type;
+}
+
+static void provide_a(const tki_gemm *g, const tki_piece *p, int64_t top, tki_product *product) {
+    const tki_kernels *kernels = g->kernels;
+    tki_matrix a = tki_at(p->a, 0, top);
+    if (g->stages_a) {
+        /* An odd number of cache lines a row spreads the rows over the cache's sets. */
+        tki_matrix staged =
+            tki_dense(p->scratch + g->a_at, kernels->type, tki_round_up(product->depth, 16) | 16);
+        tki_move_block(kernels, p->rows, product->depth, a, staged);
+        a = staged;
+    }
+    product->a = a.data;
+    product->a_row_stride = tki_rows_of(kernels, a).stride;
+    product->a_depth_stride = tki_rows_of(kernels, tki_transposed(a)).stride;
+}
+
+/* Each slice carries on the chains of the one before, which wait in `sums`. */
+static void multiply_in_slices(const tki_gemm *g, tki_product product, char *sums) {
+    const tki_product whole = product;
+    const int64_t size = g->kernels->size;
+    product.c = (tki_rows){sums, product.columns};
+    product.epilogue = (tki_epilogue){.alpha = 1};
+    for (int64_t top = 0; top < whole.depth; top += SLICE_DEPTH) {
+        product.depth = tki_min(SLICE_DEPTH, whole.depth - top);
+        product.a = (const char *)whole.a + top * whole.a_depth_stride * size;
+        product.b = (const char *)whole.b + top * whole.b_depth_stride * size;
+        product.resumes = top > 0;
+        g->kernels->gemm->multiply(&product);
+    }
+    g->kernels->gemm->finish(whole.rows, whole.columns, product.c, whole.c, &whole.epilogue);
+}
+
+void tki_multiply_tiles(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t depth,
+                        const tki_epilogue *epilogue) {
+    const tki_kernels *kernels = g->kernels;
+    const bool in_place = g->method == TKI_B_IN_PLACE || g->method == TKI_B_IN_SLICES;
+    /* The kernel reads whole vectors, so the last few columns are copied even then. */
+    const int64_t direct = in_place ? p->columns & -(int64_t)kernels->lanes : 0;
+    tki_product product = {p->rows, .depth = depth, .b_type = kernels->type, .epilogue = *epilogue};
+    provide_a(g, p, top, &product);
+    for (int64_t left = 0; left < p->columns; left += product.columns) {
+        product.columns = tki_min(g->block_columns, (left < direct ? direct : p->columns) - left);
+        product.c = tki_rows_of(kernels, tki_at(p->c, 0, left));
+        if (epilogue->bias)
+            product.epilogue.bias = (const char *)epilogue->bias + left * kernels->size;
+        if (left < direct) {
+            product.b = tki_at(p->b, top, left).data;
+            product.b_panel_stride = kernels->gemm->tile_columns;
+            product.b_depth_stride = tki_rows_of(kernels, p->b).stride;
+        } else {
+            provide_panels(g, p, top, left, &product);
+        }
+        if (left < direct && g->method == TKI_B_IN_SLICES)
+            multiply_in_slices(g, product, p->scratch + g->sums_at);
+        else
+            kernels->gemm->multiply(&product);
+    }
+}
