@@ -52,44 +52,65 @@ int64_t tki_count(tki_call *call, const char *name, int rank, const int64_t *siz
     return product * nonzero;
 }
 
-static void require_addresses(tki_call *call, const tki_array *array) {
-    tki_require(call, array->extent.start <= UINTPTR_MAX - (uint64_t)array->extent.span,
-                TK_ERR_ARGUMENT, "%s runs past the end of the address space", array->name);
+static void require_addresses(tki_call *call, const char *name, uintptr_t start, int64_t span) {
+    tki_require(call, start <= UINTPTR_MAX - (uint64_t)span, TK_ERR_ARGUMENT,
+                "%s runs past the end of the address space", name);
 }
 
-static tk_view *add_array(tki_call *call, const char *name, tki_access access, const void *data,
-                          int64_t size, int64_t alignment, int type, int64_t rows, int64_t columns,
-                          int64_t stride) {
+/* An array's rows as they were given. `size` and `alignment` are an element's. */
+typedef struct {
+    uintptr_t start;
+    int64_t size, alignment, rows, columns, stride;
+} layout;
+
+/* Nearly every array: one that is not empty, and too small for anything to overflow. */
+static inline bool is_surely_good(layout a) {
+    return sizeof(void *) == 8 && (uint64_t)(a.rows | a.columns | a.stride) < 1 << 24 &&
+           (uint64_t)a.size <= 8 && a.rows && a.columns && a.columns <= a.stride &&
+           (intptr_t)a.start > 0 && !(a.start & (a.alignment - 1));
+}
+
+__attribute__((noinline)) static bool require_layout(tki_call *call, const char *name, layout a) {
+    tki_require(call, a.rows >= 0 && a.columns >= 0, TK_ERR_SHAPE,
+                "%s has a negative size: %" PRId64 " x %" PRId64, name, a.rows, a.columns);
+    tki_require(call, a.stride >= a.columns, TK_ERR_SHAPE,
+                "%s has a stride of %" PRId64 ", less than its %" PRId64 " columns", name, a.stride,
+                a.columns);
+    if (!tki_is_good(call)) return false;
+
+    const bool empty = a.rows == 0 || a.columns == 0;
+    const int64_t length = checked_product(call, name, a.columns, a.size);
+    const int64_t pitch =
+        a.rows > 1 && !empty ? checked_product(call, name, a.stride, a.size) : length;
+    const int64_t last_row = checked_product(call, name, tki_max(a.rows - 1, 0), tki_max(pitch, 1));
+    if (empty) return tki_is_good(call);
+    tki_require(call, a.start, TK_ERR_ARGUMENT, "%s is NULL", name);
+    tki_require(call, a.start % a.alignment == 0, TK_ERR_ARGUMENT,
+                "%s is not aligned to its elements of %d bytes", name, (int)a.alignment);
+    require_addresses(call, name, a.start, last_row + length);
+    return tki_is_good(call);
+}
+
+__attribute__((always_inline)) static inline tk_view *
+add_array(tki_call *call, const char *name, tki_access access, const void *data, int64_t size,
+          int64_t alignment, int type, int64_t rows, int64_t columns, int64_t stride) {
     /* Empty arrays point here, since C forbids even adding 0 to NULL. */
     static _Alignas(8) char nothing[8];
+    const layout given = {(uintptr_t)data, size, alignment, rows, columns, stride};
+    if (!is_surely_good(given) && !require_layout(call, name, given)) rows = columns = 0;
+    const bool empty = rows == 0 || columns == 0;
+    const int64_t length = columns * size, pitch = empty ? 0 : rows > 1 ? stride * size : length;
+
     tki_array *array = &call->arrays[call->num_arrays];
-    tki_extent *extent = &array->extent;
     tk_view *view = &call->views[call->num_arrays++];
     array->name = name, array->access = access, array->type = type;
-    extent->start = (uintptr_t)data, extent->span = extent->rank = 0;
-    tki_view_of(view, (tki_matrix){nothing, TK_F32}, 0, 0);
-    tki_require(call, rows >= 0 && columns >= 0, TK_ERR_SHAPE,
-                "%s has a negative size: %" PRId64 " x %" PRId64, name, rows, columns);
-    tki_require(call, stride >= columns, TK_ERR_SHAPE,
-                "%s has a stride of %" PRId64 ", less than its %" PRId64 " columns", name, stride,
+    tki_extent *extent = &array->extent;
+    extent->start = given.start, extent->length = length;
+    extent->span = empty ? 0 : (rows - 1) * pitch + length;
+    extent->rank = rows > 1;
+    extent->axes[0].size = rows, extent->axes[0].pitch = pitch;
+    tki_view_of(view, (tki_matrix){empty ? nothing : (char *)data, TK_F32, pitch, size}, rows,
                 columns);
-    if (!tki_is_good(call)) return view;
-
-    const bool empty = rows == 0 || columns == 0;
-    extent->length = checked_product(call, name, columns, size);
-    const int64_t pitch =
-        rows > 1 && !empty ? checked_product(call, name, stride, size) : extent->length;
-    checked_product(call, name, tki_max(rows - 1, 0), tki_max(pitch, 1));
-    if (!empty && tki_is_good(call)) {
-        extent->span = extent->length;
-        if (rows > 1) tki_repeat_extent(extent, rows, pitch);
-        tki_require(call, data, TK_ERR_ARGUMENT, "%s is NULL", name);
-        tki_require(call, (extent->start & (alignment - 1)) == 0, TK_ERR_ARGUMENT,
-                    "%s is not aligned to its elements of %d bytes", name, (int)alignment);
-        require_addresses(call, array);
-    }
-    tki_matrix matrix = {empty ? nothing : (char *)data, TK_F32, empty ? 0 : pitch, size};
-    tki_view_of(view, matrix, rows, columns);
     return view;
 }
 
@@ -162,7 +183,7 @@ void tki_add_batch_axis(tki_call *call, tk_view *view, int64_t size, int64_t str
     view->strides[0] = pitch;
     if (checked_product(call, name, size - 1, pitch))
         tki_repeat_extent(&array->extent, size, pitch);
-    require_addresses(call, array);
+    require_addresses(call, name, array->extent.start, array->extent.span);
     tki_require(call, array->access == TKI_READ || (pitch && tki_is_nested(&array->extent)),
                 TK_ERR_SHAPE,
                 "%s has a batch stride of %" PRId64
@@ -192,9 +213,9 @@ bool tki_accepts(tki_call *call) {
         const tki_array *out = &call->arrays[i];
         for (int j = 0; out->access != TKI_READ && j < call->num_arrays; j++) {
             const tki_array *other = &call->arrays[j];
+            if (j == i || !tki_spans_meet(&out->extent, &other->extent)) continue;
             tki_require(call,
-                        j == i || is_in_place(call, i, j) ||
-                            !tki_overlaps(&out->extent, &other->extent),
+                        is_in_place(call, i, j) || !tki_overlaps(&out->extent, &other->extent),
                         TK_ERR_OVERLAP, "%s overlaps %s", out->name, other->name);
         }
     }

@@ -59,9 +59,6 @@ static double count_runs(const tki_extent *e) {
 }
 
 bool tki_overlaps(const tki_extent *out, const tki_extent *other) {
-    if (!out->span || !other->span || out->start + out->span <= other->start ||
-        other->start + other->span <= out->start)
-        return false;
     if (count_runs(out) < count_runs(other) && tki_is_nested(other))
         return meets_runs(other, out, out->rank, out->start);
     return meets_runs(out, other, other->rank, other->start);

@@ -24,5 +24,9 @@ bool tki_is_nested(const tki_extent *extent);
 
 bool tki_is_same_extent(const tki_extent *a, const tki_extent *b);
 
-/* Exact, so that blocks of one matrix pass. `out` is nested. */
+static inline bool tki_spans_meet(const tki_extent *a, const tki_extent *b) {
+    return a->start < b->start + b->span && b->start < a->start + a->span && a->span && b->span;
+}
+
+/* For extents whose spans meet. Exact, so that blocks of one matrix pass. `out` is nested. */
 bool tki_overlaps(const tki_extent *out, const tki_extent *other);
