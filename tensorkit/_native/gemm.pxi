@@ -88,26 +88,41 @@ cdef inline void insert_axis(tk_view *view, bint is_last) noexcept:
         swap_last_axes(view)
 
 
-cdef tuple product_shape(tk_view *a, tk_view *b):
-    """By the rules of np.matmul; None if there is none."""
+cdef int product_shape(tk_view *a, tk_view *b, cnp.npy_intp *shape) noexcept:
+    """Fills in the shape by the rules of np.matmul, and returns its rank; or else -1."""
     if a.rank == 0 or b.rank == 0 or a.shape[a.rank - 1] != b.shape[max(b.rank - 2, 0)]:
-        return None
-    if a.rank == 2 and b.rank == 2:
-        return a.shape[0], b.shape[1]
-    cdef int64_t left, right
-    cdef int back
-    shape = []
+        return -1
+    cdef int back, rank = 0
     for back in range(max(a.rank, b.rank), 2, -1):
         left = a.shape[a.rank - back] if back <= a.rank else 1
         right = b.shape[b.rank - back] if back <= b.rank else 1
         if left != right and left != 1 and right != 1:
-            return None
-        shape.append(right if left == 1 else left)
+            return -1
+        shape[rank] = right if left == 1 else left
+        rank += 1
     if a.rank > 1:
-        shape.append(a.shape[a.rank - 2])
+        shape[rank] = a.shape[a.rank - 2]
+        rank += 1
     if b.rank > 1:
-        shape.append(b.shape[b.rank - 1])
-    return tuple(shape)
+        shape[rank] = b.shape[b.rank - 1]
+        rank += 1
+    return rank
+
+
+cdef bint is_ready_for_product(cnp.ndarray out, int rank, cnp.npy_intp *shape, a, b,
+                               bias) except -1:
+    cdef int axis
+    if cnp.PyArray_NDIM(out) != rank or not cnp.PyArray_ISWRITEABLE(out):
+        return False
+    for axis in range(rank):
+        if cnp.PyArray_DIM(out, axis) != shape[axis]:
+            return False
+    return (
+        (cnp.PyArray_IS_C_CONTIGUOUS(out) or is_plain_output(out, (<object>out).shape))
+        and lie_apart(out, <cnp.ndarray>a)
+        and lie_apart(out, <cnp.ndarray>b)
+        and (bias is None or lie_apart(out, <cnp.ndarray>bias))
+    )
 
 
 def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, trans_b, alpha, beta,
@@ -132,8 +147,9 @@ def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, tran
         swap_last_axes(right)
     elif trans_b is not False:
         return None
-    shape = product_shape(left, right)
-    if shape is None:
+    cdef cnp.npy_intp[64] shape
+    rank = product_shape(left, right, shape)
+    if rank < 0:
         return None
     offsets = view_of(views + 3, <cnp.ndarray>bias)
     if not is_checked:
@@ -141,10 +157,10 @@ def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, tran
         if offsets != NULL and (offsets.rank != 1 or offsets.shape[0] != columns):
             return None
         if out is None:
-            out = large_result(shape, result_type) if old_scale == 0 else None
+            out = quick_array(rank, shape, result_type) if old_scale == 0 else None
             if out is None:
                 return None
-        elif not is_ready_output(out, shape, (a, b, bias), False):
+        elif not is_ready_for_product(<cnp.ndarray>out, rank, shape, a, b, bias):
             return None
 
     view_of(product, <cnp.ndarray>out)

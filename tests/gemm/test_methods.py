@@ -1,4 +1,4 @@
-"""A shape for each method that a plan can pick. Layouts and threads change the method, not the bits."""
+"""A shape for each method of a product. Layouts and threads change the method, not the bits."""
 
 import numpy as np
 import oracles
