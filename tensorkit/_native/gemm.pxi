@@ -119,9 +119,9 @@ cdef bint is_ready_for_product(cnp.ndarray out, int rank, cnp.npy_intp *shape, a
             return False
     return (
         (cnp.PyArray_IS_C_CONTIGUOUS(out) or is_plain_output(out, (<object>out).shape))
-        and lie_apart(out, <cnp.ndarray>a)
-        and lie_apart(out, <cnp.ndarray>b)
-        and (bias is None or lie_apart(out, <cnp.ndarray>bias))
+        and not is_near(out, <cnp.ndarray>a, False)
+        and not is_near(out, <cnp.ndarray>b, False)
+        and (bias is None or not is_near(out, <cnp.ndarray>bias, False))
     )
 
 
