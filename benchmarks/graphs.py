@@ -29,6 +29,29 @@ def pixel_grid(side: int) -> tuple[Array, Array]:
     return edges, pseudo
 
 
+def images(count: int, side: int, reach: int = 2) -> tuple[Array, Array]:
+    """A batch of pixel grids. Each pixel gets an edge from the whole square around it."""
+    steps = np.arange(-reach, reach + 1)
+    row, column, down, right = np.meshgrid(*[np.arange(side)] * 2, steps, steps, indexing="ij")
+    inside = (np.minimum(row + down, column + right) >= 0) & (
+        np.maximum(row + down, column + right) < side
+    )
+    targets = (row * side + column)[inside]
+    edges = np.stack([targets + (down * side + right)[inside], targets])
+    offsets = np.stack([right[inside], down[inside]], axis=1)
+    pseudo = (offsets / (2 * reach) + 0.5).astype(np.float32)
+    batch = np.hstack([edges + image * side**2 for image in range(count)])
+    return batch, np.tile(pseudo, (count, 1))
+
+
+def neighbours(nodes: int, degree: int, dims: int, window: int) -> tuple[Array, Array]:
+    """Each node gets `degree` edges from its own run of `window` nodes, at random offsets."""
+    random = np.random.default_rng(0)
+    targets = np.repeat(np.arange(nodes), degree)
+    sources = (targets // window * window + random.integers(window, size=len(targets))) % nodes
+    return np.stack([sources, targets]), random.random((len(targets), dims), np.float32)
+
+
 def cora(path: Path) -> tuple[Array, Array, Array]:
     """The edges, each target's in-degree over the largest, and the word features."""
     with np.load(path) as data:
