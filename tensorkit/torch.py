@@ -5,8 +5,9 @@ Everything here shares memory with its tensors, has first derivatives, and runs 
 """
 
 import math
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -15,9 +16,11 @@ from ._args.scalars import choice, integer
 from ._spline.checks import checked_spline
 from ._spline.graph import _AGGREGATIONS, _SOURCE_ROWS
 from ._torch import basis as _basis  # noqa: F401  (it registers its operators)
-from ._torch.conv import convolve
+from ._torch import weighting as _weighting  # noqa: F401
+from ._torch.conv import convolve, convolve_into
 from ._torch.edges import listed_edges
 from ._torch.lazy_weights import LazyWeight, RootWeight, for_each_dimension
+from ._torch.modules import has_hooks, is_in_to_hetero, is_unchanged
 from ._torch.tensors import refuse_tangents
 from .errors import ArgumentError, ShapeError
 
@@ -27,7 +30,7 @@ RootWeight.__module__ = __name__  # saved layers name it, so its path must be on
 
 
 def spline_basis(
-    pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int
+    pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int = 1
 ) -> tuple[Tensor, Tensor]:
     """Evaluate the B-splines that cover each edge.
 
@@ -115,18 +118,16 @@ def spline_conv(
     return convolve(
         (features, None, weight, root_weight, bias),
         (pseudo, edge_index, kernel_size, is_open_spline),
-        (degree, features.size(0), "mean" if norm else "add", "target_to_source"),
+        (degree, -1, "mean" if norm else "add", "target_to_source"),
     )
 
 
-def _node_count(x: Tensor | None, size: int | None, side: int) -> int | None:
-    if x is None:
-        return size
-    if x.dim() != 2:
-        raise ShapeError(f"x must be two-dimensional (nodes, channels), got shape {x.shape}")
-    if size is not None and size != x.size(0):
-        raise ShapeError(f"size[{side}] must be the {x.size(0)} rows of x, got {size}")
-    return x.size(0)
+def _require_nodes(x: Tensor | None, size: int | None, side: int) -> None:
+    if x is not None:
+        if x.dim() != 2:
+            raise ShapeError(f"x must be two-dimensional (nodes, channels), got shape {x.shape}")
+        if size is not None and size != x.size(0):
+            raise ShapeError(f"size[{side}] must be the {x.size(0)} rows of x, got {size}")
 
 
 class SplineConv(LazyWeight):
@@ -164,6 +165,8 @@ class SplineConv(LazyWeight):
     torch.Size([3, 16])
     """
 
+    __constants__: ClassVar = ["_script_calls_lin"]
+    _script_calls_lin = False
     kernel_size: Tensor
     is_open_spline: Tensor
 
@@ -207,6 +210,8 @@ class SplineConv(LazyWeight):
         self.aggr, self.flow, self.node_dim = aggr.lower(), flow.lower(), node_dim
         self.register_buffer("kernel_size", torch.tensor(sizes, dtype=torch.int64))
         self.register_buffer("is_open_spline", torch.tensor(spline.is_open))
+        if self.kernel_size.is_meta:  # to_empty() gives the buffers memory, but not their values
+            self._kernel = sizes, spline.is_open.tolist()
         if root_weight:
             self.lin = RootWeight(of_target, self.out_channels)
         self.bias: Tensor | None
@@ -217,6 +222,11 @@ class SplineConv(LazyWeight):
     def reset_parameters(self) -> None:
         """Draw `weight` from ±1/√(K·in) and the root weight from ±1/√in, and clear the bias."""
         self._reset_weight()
+        if hasattr(self, "_kernel"):
+            for buffer, values in zip(
+                (self.kernel_size, self.is_open_spline), self._kernel, strict=True
+            ):
+                buffer.copy_(buffer.new_tensor(values))
         if self.root_weight:
             self.lin.reset_parameters()
         if self.bias is not None:
@@ -248,29 +258,54 @@ class SplineConv(LazyWeight):
             source, target, is_pair = x, x, False
         else:
             source, target, is_pair = x[0], x[1], True
+        calls_lin = self._script_calls_lin
         if not torch.jit.is_scripting():  # type: ignore[attr-defined]
             edge_index, edge_attr, size = listed_edges(edge_index, edge_attr, size, self.flow)
             self._materialize(source.size(-1))
-            if self.root_weight and target is not None:
+            calls_lin = self._must_call_lin()
+            if self.root_weight and target is not None and not calls_lin:
                 self.lin._materialize(target.size(-1))
         if edge_attr is None:
             raise ArgumentError("edge_attr must hold the pseudo-coordinates, got None")
-        _node_count(source, None if size is None else size[0], 0)
-        num_targets = _node_count(target, None if size is None else size[1], 1)
+        num_targets = None if size is None else size[1]
+        _require_nodes(source, None if size is None else size[0], 0)
+        _require_nodes(target, num_targets, 1)
 
         root: Tensor | None = None
-        x_target: Tensor | None = None
+        own_part: Tensor | None = None
         if hasattr(self, "lin"):  # noqa: SIM102  (TorchScript skips the body of this test alone)
             if target is not None:
-                root = self.lin.weight.t()
-                if is_pair:
-                    x_target = target
-        rows = source.size(0) if num_targets is None else num_targets
-        return convolve(
-            (source, x_target, self.weight, root, self.bias),
+                if calls_lin:
+                    own_part = self.lin(target)
+                elif not torch.jit.is_scripting() or not self._script_calls_lin:  # type: ignore[attr-defined]
+                    root = self.lin.weight.t()
+        result = convolve_into(
+            (source, target, self.weight, root, self.bias),
             (edge_attr, edge_index, self.kernel_size, self.is_open_spline),
-            (self.degree, rows, self.aggr, self.flow),
+            (self.degree, self.aggr, self.flow),
+            is_pair,
+            num_targets,
         )
+        return result if own_part is None else result + own_part
+
+    def _must_call_lin(self) -> bool:
+        """Whether `lin` has hooks or was replaced, so that its weight cannot stand for it."""
+        return self.root_weight and (
+            has_hooks(self.lin) or not is_unchanged(self.lin, "forward", RootWeight.forward)
+        )
+
+    def __prepare_scriptable__(self) -> Self:
+        self._script_calls_lin = self._must_call_lin()
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if is_in_to_hetero():
+            warnings.warn(
+                "to_hetero builds another network from tensorkit.torch.SplineConv, which is no"
+                " MessagePassing: call tensorkit.pyg.enable(), and use PyG's own SplineConv",
+                stacklevel=1,
+            )
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **more: Any) -> None:
         old, new = prefix + "root", prefix + "lin.weight"

@@ -3,8 +3,9 @@
 #pragma once
 
 #include "../gemm/plan.h"
-#include "graph.h"
 #include "messages.h"
+#include "slots.h"
+#include "sorted_terms.h"
 
 /* What follows the aggregation: out = activation(sum + x @ root + bias). */
 typedef struct {
@@ -37,13 +38,19 @@ tki_edge_work tki_take_edge_work(tki_arena *arena, const tk_spline_graph *graph,
 void tki_load_edges(const tk_spline_graph *graph, const tki_messenger *messenger,
                     const int64_t *order, int64_t first, int64_t end, tki_edge_work *edges);
 
-/* The largest message that each target of a block gets, or 0, and how many attain it. */
+/* Readies the maxima of `rows` targets from `top` on: -inf, or 0 for one with no edges. */
+void tki_start_maxima(const tki_kernels *kernels, const tk_spline_graph *graph, int64_t top,
+                      int64_t rows, tki_rows maxima);
+
+/* The largest message that each target of a block gets, or 0, and how many attain it if there are
+ * counts. */
 void tki_block_maxima(const tk_spline_graph *graph, const tki_messenger *messenger, tki_matrix x,
                       int64_t block, tki_edge_work *edges, tki_rows maxima, tki_rows counts);
 
 typedef enum {
     TKI_GATHER_FIRST,    /* the terms, as terms.h describes */
     TKI_TRANSFORM_FIRST, /* x times every weight, where that is narrower than x; then sums */
+    TKI_SLOTS,           /* as slots.h describes */
     TKI_MAXIMUM,
 } tki_conv_method;
 
@@ -53,6 +60,8 @@ typedef struct {
     tki_conv_method method;
     tki_matrix x;
     const char *source_scales, *owner_scales; /* NULL for 1 */
+    const tki_sorted_terms *sorted;
+    tki_slots slots;
     tki_weights weights;
     tki_gemm transform;
     const char *untransformed;
@@ -63,8 +72,9 @@ typedef struct {
     char *workers;
 } tki_conv_pass;
 
-/* Forward into the targets; or `backward` into the sources, for a linear aggregation. */
-void tki_conv_plan(tki_conv_pass *pass, tki_team *team, const tki_kernels *kernels,
+/* Forward into the targets; or `backward` into the sources, for a linear aggregation. False if
+ * there is no memory. */
+bool tki_conv_plan(tki_conv_pass *pass, tki_team *team, const tki_kernels *kernels,
                    const tk_spline_graph *graph, bool backward, const tk_conv_views *operands,
                    const tk_view *out, int64_t *total);
 void tki_conv_run(tki_conv_pass *pass, tki_team *team, char *scratch);

@@ -3,8 +3,8 @@
 
 typedef struct {
     tki_edge_work edges;
-    char *grad_pseudo, *finish;
-    tki_rows grad_x, grad_out;
+    char *finish;
+    tki_rows grad_x;
 } buffers;
 
 static bool is_max(const tki_edge_grads *pass) { return pass->graph->aggregation == TK_AGGR_MAX; }
@@ -13,10 +13,6 @@ static buffers take_buffers(tki_arena *arena, const tki_edge_grads *pass) {
     const tki_messenger *m = &pass->messenger;
     const tk_spline_graph *graph = pass->graph;
     buffers taken = {tki_take_edge_work(arena, graph, m)};
-    taken.grad_pseudo = tki_take(arena, m->batch_edges * graph->spline.dims, sizeof(double));
-    if (is_max(pass))
-        taken.grad_out =
-            tki_take_rows(arena, m->kernels, graph->by_target.block_nodes, m->out_channels);
     if (pass->wants_x) {
         taken.grad_x =
             tki_take_rows(arena, m->kernels, graph->by_source.block_nodes, m->in_channels);
@@ -29,20 +25,12 @@ static buffers buffers_of(const tki_edge_grads *pass, int worker) {
     return take_buffers(&(tki_arena){pass->workers + worker * pass->worker_bytes}, pass);
 }
 
-/* In the graph's precision, so that each edge falls in the cell that it fell in going forward. */
 static void store_grad_pseudo(const tki_edge_grads *pass, const buffers *b) {
-    const tk_spline_graph *graph = pass->graph;
-    const tki_kernels *kernels = tki_kernels_for(graph->basis_type == TK_F64);
-    const tki_edge_reader *reader = &b->edges.reader;
-    const int64_t edges = b->edges.work.batch.edges, dims = graph->spline.dims;
-    const tki_matrix rows = tki_dense(b->grad_pseudo, pass->grad_pseudo->type, dims);
-    tki_basis_backward_rows(kernels, &graph->spline, edges, reader->pseudo,
-                            tki_dense(b->edges.work.grad_basis, pass->messenger.kernels->type,
-                                      graph->spline.num_splines),
-                            rows, reader->basis_work);
-    for (int64_t i = 0; i < edges; i++)
-        tki_move_block(kernels, 1, dims, tki_at(rows, i, 0),
-                       tki_at(tki_matrix_of(pass->grad_pseudo), reader->edges[i], 0));
+    const tki_message_work *work = &b->edges.work;
+    tki_store_grad_pseudo(
+        pass->graph, &b->edges.reader, work->batch.edges,
+        tki_dense(work->grad_basis, pass->messenger.kernels->type, work->batch.splines),
+        pass->grad_pseudo);
 }
 
 /* For a sum or a mean, a message's gradient is its target's. */
@@ -55,9 +43,8 @@ static void run_linear_batch(void *job, int64_t batch, int worker) {
     m->kernels->spline->sum_rows(&(tki_row_sums){
         b.edges.work.batch.edges,
         m->out_channels,
-        .sources = b.edges.reader.targets,
-        .source_scales =
-            graph->aggregation == TK_AGGR_MEAN ? tki_inverse_degrees(graph, m->kernels) : NULL,
+        .sources = b.edges.reader.owners,
+        .source_scales = tki_target_scales(graph, m->kernels),
         .x = pass->grad_out,
         .out = b.edges.work.messages,
     });
@@ -65,23 +52,17 @@ static void run_linear_batch(void *job, int64_t batch, int worker) {
     store_grad_pseudo(pass, &b);
 }
 
-static tki_rows rows_from(const tki_kernels *kernels, tki_rows table, int64_t row) {
-    return (tki_rows){(char *)table.data + row * table.stride * kernels->size, table.stride};
-}
-
 static void find_shares(void *job, int64_t block, int worker) {
     const tki_edge_grads *pass = job;
     const tki_messenger *m = &pass->messenger;
     const tki_graph_side *side = &pass->graph->by_target;
     const int64_t top = block * side->block_nodes, rows = tki_block_rows(side, block);
-    const tki_rows shares = rows_from(m->kernels, pass->shares, top);
+    const tki_rows shares = tki_rows_from(m->kernels, pass->shares, top, 0);
     buffers b = buffers_of(pass, worker);
     tki_block_maxima(pass->graph, m, pass->x, block, &b.edges,
-                     rows_from(m->kernels, pass->maxima, top), shares);
-    tki_rows grad = tki_stage(m->kernels, rows, m->out_channels, tki_at(pass->grad_out, top, 0),
-                              b.grad_out.data);
-    m->kernels->pointwise->combine(
-        &(tki_pointwise){rows, m->out_channels, shares, grad, shares, 1, 1}, TK_DIV);
+                     tki_rows_from(m->kernels, pass->maxima, top, 0), shares);
+    m->kernels->spline->divide_shares(rows, m->out_channels, tki_at(pass->grad_out, top, 0),
+                                      shares);
 }
 
 /* Recomputes the messages of a block of sources, and sends each share back along the winners. */
@@ -89,17 +70,17 @@ static void run_max_block(const tki_edge_grads *pass, buffers *b, int64_t chunk,
     const tki_messenger *m = &pass->messenger;
     const tki_graph_side *side = &pass->graph->by_source;
     const int64_t top = block * side->block_nodes, rows = tki_block_rows(side, block);
-    const int64_t end = side->block_starts[block + 1];
+    const int64_t end = pass->by_source->starts[top + rows];
     const tki_message_grads grads = {b->grad_x, top, pass->wants_weight ? &pass->sums : NULL, chunk,
                                      pass->grad_pseudo != NULL};
     tki_message_work *work = &b->edges.work;
     if (pass->wants_x) tki_clear_rows(m->kernels, rows, b->grad_x);
-    for (int64_t first = side->block_starts[block]; first < end; first += m->batch_edges) {
-        tki_load_edges(pass->graph, m, side->edges, first, end, &b->edges);
+    for (int64_t first = pass->by_source->starts[top]; first < end; first += m->batch_edges) {
+        tki_load_edges(pass->graph, m, pass->by_source->edges, first, end, &b->edges);
         tki_compute_messages(m, work, pass->x);
-        m->kernels->spline->route_shares(&(tki_messages){
-            work->batch.edges, m->out_channels, work->messages.stride, b->edges.reader.targets,
-            work->messages.data, pass->maxima.data, pass->shares.data});
+        m->kernels->spline->route_shares(&(tki_messages){work->batch.edges, m->out_channels,
+                                                         b->edges.reader.owners, work->messages,
+                                                         pass->maxima, pass->shares});
         tki_messages_backward(m, work, pass->x, &grads);
         if (pass->grad_pseudo) store_grad_pseudo(pass, b);
     }
@@ -116,12 +97,14 @@ static void run_max_chunk(void *job, int64_t chunk, int worker) {
         run_max_block(pass, &b, chunk, block);
 }
 
-void tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels *kernels,
+bool tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels *kernels,
                          const tk_spline_graph *graph, const tk_conv_views *inputs,
                          const tk_view *root, const tk_view *grad_out, const tk_conv_views *grads,
                          int64_t *total) {
     tki_messenger *m = &pass->messenger;
     pass->graph = graph;
+    if (is_max(pass) && !(pass->by_source = tki_edge_order_of(graph, &graph->by_source)))
+        return false;
     pass->x = tki_matrix_of(inputs->x_source);
     pass->grad_out = tki_matrix_of(grad_out);
     pass->grad_pseudo = grads->pseudo;
@@ -148,6 +131,7 @@ void tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels
     take_buffers(&sizing, pass);
     pass->worker_bytes = sizing.used;
     pass->workers_at = tki_reserve(total, pass->threads, pass->worker_bytes);
+    return true;
 }
 
 void tki_edge_grads_run(tki_edge_grads *pass, tki_team *team, char *scratch) {

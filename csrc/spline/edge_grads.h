@@ -6,6 +6,7 @@
 
 typedef struct {
     const tk_spline_graph *graph;
+    const tki_edge_order *by_source;
     tki_messenger messenger;
     tki_matrix x, grad_out;
     const tk_view *grad_pseudo;
@@ -21,8 +22,9 @@ typedef struct {
     char *workers;
 } tki_edge_grads;
 
-/* `root` is NULL, or the root weight whose part belongs in the gradient of x_source. */
-void tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels *kernels,
+/* `root` is NULL, or the root weight whose part belongs in the gradient of x_source. False if
+ * there is no memory. */
+bool tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels *kernels,
                          const tk_spline_graph *graph, const tk_conv_views *inputs,
                          const tk_view *root, const tk_view *grad_out, const tk_conv_views *grads,
                          int64_t *total);

@@ -1,26 +1,38 @@
-/* A graph, prepared for convolution. */
+/* A graph, prepared for convolution.
+ *
+ * It is made with its edges ordered by target. What else a pass needs is built when first asked
+ * for, and kept. So inference never pays for the backward pass. */
 #pragma once
+
+#include <stdatomic.h>
 
 #include "basis.h"
 #include "terms.h"
 
-/* The edges, grouped by the node at one end, their "owner", and cut into blocks of owners. A task
- * takes a block, and so is the only writer of its owners' rows. */
+/* The parts of a side. Each is one allocation, which never changes once it is there. */
+typedef enum { TKI_EDGE_ORDER, TKI_SORTED_TERMS, TKI_FLAT_TERMS, TKI_NUM_PARTS } tki_part;
+
+/* The graph as seen from the node at one end of each edge, its "owner". A task takes a block of
+ * owners, and so is the only writer of their rows. */
 typedef struct {
     int64_t nodes, block_nodes, blocks;
     const int32_t *owners, *others; /* each edge's two ends */
-    int64_t *block_starts;          /* in `edges`; one more than there are blocks */
-    int64_t *edges;                 /* kept only for TK_AGGR_MAX */
-    /* For the other aggregations. A block has one list, or more if it has very many edges. */
-    tki_terms *lists;
-    int64_t *list_starts;
-    int64_t num_terms, num_rows;
+    _Atomic(void *) parts[TKI_NUM_PARTS];
+    _Atomic int64_t part_bytes;
+    atomic_uint slot_passes;
 } tki_graph_side;
+
+/* The edges by owner. Those of one owner keep their order. */
+typedef struct {
+    int64_t *edges;   /* NULL if they came in this order */
+    int64_t starts[]; /* for each owner, and one more */
+} tki_edge_order;
 
 struct tk_spline_graph {
     tki_spline spline;
     tk_aggregation aggregation;
     int64_t num_edges;
+    double num_terms; /* whose basis is not 0, judged from a sample */
     int32_t *sources, *targets;
     tki_matrix pseudo; /* packed, in the type that it came in */
     tk_dtype basis_type;
@@ -28,31 +40,35 @@ struct tk_spline_graph {
     float *inverse_degrees_f32;
     double *inverse_degrees_f64;
     tki_graph_side by_target, by_source;
-    char *term_memory;
 };
+
+/* A part, or NULL if it is not there yet. */
+static inline const void *tki_part_of(const tki_graph_side *side, tki_part part) {
+    return atomic_load(&((tki_graph_side *)side)->parts[part]);
+}
+
+/* Gives the side a part from tki_allocate, and returns the one that stays: threads that share a
+ * graph may each build it, and the first wins. Nothing waits, so a fork finds nothing held. */
+const void *tki_keep_part(const tki_graph_side *side, tki_part part, void *built,
+                          int64_t used_bytes);
+
+/* NULL if there is no memory for it. */
+const tki_edge_order *tki_edge_order_of(const tk_spline_graph *graph, const tki_graph_side *side);
 
 static inline int64_t tki_block_rows(const tki_graph_side *side, int64_t block) {
     return tki_min(side->block_nodes, side->nodes - block * side->block_nodes);
 }
 
-static inline const char *tki_inverse_degrees(const tk_spline_graph *graph,
-                                              const tki_kernels *kernels) {
+/* Where a block's edges start in the order. `block` may be one past the last. */
+static inline int64_t tki_block_start(const tki_graph_side *side, const tki_edge_order *order,
+                                      int64_t block) {
+    return order->starts[tki_min(block * side->block_nodes, side->nodes)];
+}
+
+/* What scales each target's sum, or NULL for 1. */
+static inline const char *tki_target_scales(const tk_spline_graph *graph,
+                                            const tki_kernels *kernels) {
+    if (graph->aggregation != TK_AGGR_MEAN) return NULL;
     return kernels->type == TK_F32 ? (const char *)graph->inverse_degrees_f32
                                    : (const char *)graph->inverse_degrees_f64;
 }
-
-/* One worker's buffers for reading a batch of edges out of the graph. */
-typedef struct {
-    tki_basis_work *basis_work;
-    tki_matrix pseudo; /* of the batch's edges */
-    int64_t *edges;
-    int32_t *targets;
-} tki_edge_reader;
-
-tki_edge_reader tki_take_edge_reader(tki_arena *arena, const tk_spline_graph *graph, int64_t edges);
-
-/* Fills the reader, and the batch but for its owners, with `count` edges from `first` on: in the
- * given order, or their own if that is NULL. The batch's sources come from `ends`. */
-void tki_read_edges(const tk_spline_graph *graph, const int64_t *order, int64_t first,
-                    int64_t count, const int32_t *ends, const tki_edge_reader *reader,
-                    tki_batch *batch);

@@ -50,7 +50,7 @@ double tki_message_nanoseconds(const tki_messenger *m, int64_t edges) {
 void tki_sort_messages(tki_message_work *work) {
     for (int64_t edge = 0; edge < work->batch.edges; edge++)
         work->batch.owners[edge] = (uint16_t)edge;
-    tki_list_terms(&work->batch, &work->terms);
+    tki_list_terms(&work->batch, false, &work->terms);
 }
 
 void tki_compute_messages(const tki_messenger *m, tki_message_work *work, tki_matrix x) {
@@ -81,7 +81,7 @@ void tki_messages_backward(const tki_messenger *m, tki_message_work *work, tki_m
                           m->out_channels, work->grad_tile);
         if (grads->grad_weight) {
             kernels->spline->sum_rows(&gather_x);
-            tki_weight_sums_add(grads->grad_weight, grads->chunk, slice.weight, slice.rows,
+            tki_weight_sums_add(grads->grad_weight, grads->chunk, slice.weight, 1, slice.rows,
                                 work->x_tile, work->grad_tile);
         }
         if (!grads->grad_x.data && !grads->grad_basis) continue;

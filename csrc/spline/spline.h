@@ -43,6 +43,15 @@ TK_API tk_status tk_private_spline_graph(tk_context *ctx, int64_t num_sources, i
 TK_API void tk_private_spline_graph_edges(const tk_spline_graph *graph, int32_t *sources,
                                           int32_t *targets, void *pseudo);
 
+/* Whether the graph was made from just these. There are as many as it has, and pseudo is packed and
+ * of its type. */
+TK_API bool tk_private_spline_graph_has_edges(tk_context *ctx, const tk_spline_graph *graph,
+                                              const void *sources, const void *targets,
+                                              tk_index_type index_type, const void *pseudo);
+
+/* The memory that the graph has filled so far. */
+TK_API int64_t tk_private_spline_graph_bytes(const tk_spline_graph *graph);
+
 /* The convolution's operands, or their gradients. If the gradients x_source and x_target are the
  * same view, it gets the sum. */
 typedef struct {

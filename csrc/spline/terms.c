@@ -93,8 +93,8 @@ static void copy_terms(const tki_batch *batch, int32_t count, int32_t *sources,
     }
 }
 
-void tki_list_terms(tki_batch *batch, tki_terms *t) {
-    const int32_t count = list_positions(batch, t->lengths != NULL);
+void tki_list_terms(tki_batch *batch, bool skips_zeros, tki_terms *t) {
+    const int32_t count = list_positions(batch, skips_zeros);
     sort_by_weight(batch, count);
     copy_terms(batch, count, t->sources, t->coefficients);
     t->num_groups = t->num_rows = 0;

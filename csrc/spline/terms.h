@@ -41,9 +41,16 @@ typedef struct {
 tki_batch tki_take_batch(tki_arena *arena, int64_t edges, int64_t splines, int64_t num_weights,
                          tk_dtype basis_type);
 
+/* to[place] = from[at], of float64 or float32. Returns whether it is other than 0. */
+static inline bool tki_copy_coefficient(bool f64, const void *from, int64_t at, void *to,
+                                        int64_t place) {
+    return f64 ? (((double *)to)[place] = ((const double *)from)[at]) != 0
+               : (((float *)to)[place] = ((const float *)from)[at]) != 0;
+}
+
 /* Sorts the batch into `terms`, which has room. The sort is stable. If `terms` has lengths, terms
- * with one owner and weight share a row, and those whose coefficient is 0 are left out. */
-void tki_list_terms(tki_batch *batch, tki_terms *terms);
+ * with one owner and weight share a row. */
+void tki_list_terms(tki_batch *batch, bool skips_zeros, tki_terms *terms);
 
 /* Up to a tile's worth of one group's rows. Zero it, set the first two, and call tki_next_slice. */
 typedef struct {
@@ -78,8 +85,20 @@ static inline void tki_clear_rows(const tki_kernels *kernels, int64_t rows, tki_
     memset(tile.data, 0, rows * tile.stride * kernels->size);
 }
 
+static inline tki_rows tki_rows_from(const tki_kernels *kernels, tki_rows table, int64_t row,
+                                     int64_t column) {
+    return (tki_rows){(char *)table.data + (row * table.stride + column) * kernels->size,
+                      table.stride};
+}
+
 static inline tki_matrix tki_tile_matrix(const tki_kernels *kernels, tki_rows tile) {
     return tki_dense(tile.data, kernels->type, tile.stride);
+}
+
+static inline void tki_scale_rows(const tki_kernels *kernels, int64_t rows, const void *scales,
+                                  tki_rows tile) {
+    kernels->spline->sum_rows(&(tki_row_sums){rows, tile.stride, .source_scales = scales,
+                                              .x = tki_tile_matrix(kernels, tile), .out = tile});
 }
 
 /* out[owner] += coefficient * source_scale * x[source] @ weights[index], over all the terms. */

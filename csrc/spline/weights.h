@@ -6,10 +6,12 @@
 
 typedef enum {
     TKI_STACKED,
+    TKI_END_TO_END,   /* together they are one matrix, of (count * depth) x width */
     TKI_SIDE_BY_SIDE, /* together they are one matrix, of depth x (count * width) */
 } tki_weight_layout;
 
-/* `count` matrices of depth x columns, in `real`. Rows are zero-padded to `width`. */
+/* `count` matrices of depth x columns, in `real`. Rows are zero-padded to `width`, unless that
+ * would waste much memory. Then a row's last vector runs on into the next, and is not stored. */
 typedef struct {
     const tki_kernels *kernels;
     int64_t count, depth, columns, width;
@@ -33,7 +35,7 @@ tki_product tki_weights_product(const tki_weights *weights, int64_t index, int64
 typedef struct {
     const tki_kernels *kernels;
     int64_t count, depth, columns, width, chunks;
-    int64_t offset;
+    int64_t offset; /* in scratch, or -1 if the one chunk is summed in `out` */
     char *data;
     tki_matrix out;
 } tki_weight_sums;
@@ -43,12 +45,18 @@ void tki_weight_sums_plan(tki_weight_sums *sums, const tki_kernels *kernels, con
                           int64_t terms, int64_t most_chunks, int64_t *total);
 
 static inline void tki_weight_sums_place(tki_weight_sums *sums, char *scratch) {
-    sums->data = scratch + sums->offset;
+    sums->data = sums->offset < 0 ? sums->out.data : scratch + sums->offset;
+}
+
+static inline tki_rows tki_weight_sum_at(const tki_weight_sums *s, int64_t chunk, int64_t index) {
+    const int64_t row = (chunk * s->count + index) * s->depth;
+    return (tki_rows){s->data + row * s->width * s->kernels->size, s->width};
 }
 
 void tki_weight_sums_clear(const tki_weight_sums *sums, int64_t chunk, int64_t first, int64_t end);
 
-/* sums[chunk][index] += transpose(x) @ grad, where grad is padded. */
-void tki_weight_sums_add(const tki_weight_sums *sums, int64_t chunk, int64_t index, int64_t rows,
-                         tki_rows x, tki_rows grad);
+/* sums[chunk][index] += transpose(x) @ grad, where grad is padded. x has the channels of `count`
+ * weights side by side, from `index` on. */
+void tki_weight_sums_add(const tki_weight_sums *sums, int64_t chunk, int64_t index, int64_t count,
+                         int64_t rows, tki_rows x, tki_rows grad);
 void tki_weight_sums_finish(tki_weight_sums *sums, tki_team *team);

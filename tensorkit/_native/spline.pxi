@@ -39,6 +39,10 @@ cdef extern from "spline/spline.h" nogil:
         tk_aggregation, tk_spline_graph **)
     void tk_private_spline_graph_edges(
         const tk_spline_graph *, int32_t *sources, int32_t *targets, void *pseudo)
+    bint tk_private_spline_graph_has_edges(
+        tk_context *, const tk_spline_graph *, const void *sources, const void *targets,
+        tk_index_type, const void *pseudo)
+    int64_t tk_private_spline_graph_bytes(const tk_spline_graph *)
     tk_status tk_private_spline_conv(
         tk_context *, const tk_spline_graph *, const tk_conv_views *inputs, tk_activation,
         const tk_view *out)
@@ -126,6 +130,19 @@ cdef class Graph:
     def copy_edges(self, int32_t[:, ::1] edge_index, cnp.ndarray pseudo):
         tk_private_spline_graph_edges(
             self.graph, &edge_index[0, 0], &edge_index[1, 0], cnp.PyArray_DATA(pseudo))
+
+    def has_edges(self, cnp.ndarray sources, cnp.ndarray targets, cnp.ndarray pseudo):
+        """The arrays are packed, and of the shapes and float type that the graph was made from."""
+        cdef tk_index_type width = index_type(sources)
+        cdef const void *first = cnp.PyArray_DATA(sources)
+        cdef const void *second = cnp.PyArray_DATA(targets)
+        cdef const void *points = cnp.PyArray_DATA(pseudo)
+        with nogil:
+            same = tk_private_spline_graph_has_edges(NULL, self.graph, first, second, width, points)
+        return same
+
+    def nbytes(self):
+        return tk_private_spline_graph_bytes(self.graph)
 
 
 def build_graph(const node_index[::1] sources, const node_index[::1] targets, int64_t num_sources,

@@ -8,7 +8,7 @@ import numpy as np
 from .._args.arrays import FLOAT32, as_array, float_array, is_python_value
 from .._args.scalars import choice
 from .._args.shapes import sizes
-from .._args.types import ArrayLike, DType
+from .._args.types import Array, ArrayLike, DType
 from .._native import _tensorkit
 from .._stored import Reduced, reduced
 from ..errors import ArgumentError, ShapeError
@@ -45,9 +45,10 @@ def _node_counts(num_nodes: Any) -> tuple[int, int]:
 
 @final
 class SplineGraph:
-    """A graph with its B-spline basis, sorted once for any number of convolutions.
+    """A graph with its B-spline basis, prepared once for any number of convolutions.
 
     It is immutable, keeps none of its arguments, and may be shared between threads and pickled.
+    Each pass builds what it needs of the graph on first use, and `sys.getsizeof` counts that too.
 
     Parameters
     ----------
@@ -141,6 +142,15 @@ class SplineGraph:
         self._num_weights = math.prod(spline.sizes.tolist())
         self._pseudo_shape, self._pseudo_type = given.shape, given.dtype
         return self
+
+    def _has_edges(self, edge_index: Array, pseudo: Array, flow: str) -> bool:
+        """Takes arrays of the very shapes and types that the graph was made from."""
+        source_row = _SOURCE_ROWS[flow.lower()]
+        sources, targets = (packed_indices(edge_index[row]) for row in (source_row, 1 - source_row))
+        return self._graph.has_edges(sources, targets, np.ascontiguousarray(pseudo))
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self._graph.nbytes()
 
     def __repr__(self) -> str:
         return (

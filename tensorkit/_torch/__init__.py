@@ -1,1 +1,6 @@
-"""What `tensorkit.torch` is built from."""
+"""What tensorkit.torch and tensorkit.pyg are made of.
+
+Each operator has a kernel and a "fake" that gives torch.compile its results' shapes. Backward
+passes are operators too, so that they can be traced. Saved programs name the operators' schemas,
+so those never change.
+"""

@@ -1,17 +1,15 @@
 """The torch operators for spline convolution.
 
-Sorting the graph costs about as much as a pass over it, so the backward pass reuses the forward
-one's. Operators exchange only tensors, so the forward one also returns a *ticket*: a one-byte
-tensor whose memory belongs to an object that holds the graph. The graph thus lives exactly as long
-as autograd keeps the ticket, and is never found by another call. A ticket that was copied on the
-way, as by a hook on saved tensors, finds nothing, and the graph is built again.
+The backward pass uses the forward one's graph, whether or not the cache still has it.
+Operators exchange only tensors, so the forward one also returns a *ticket*: a one-byte tensor whose
+memory belongs to an object that holds the graph, for as long as autograd keeps the ticket. A ticket
+that was copied on the way, as by a hook on saved tensors, finds nothing, and the cache is asked.
 """
 
 import inspect
 import weakref
-from collections.abc import Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, Sequence  # noqa: UP035  (the only Sequence that torch 2.6 takes)
 
 import numpy as np
 import torch
@@ -20,7 +18,7 @@ from torch import Tensor
 from .._args.types import Array
 from .._spline.conv import spline_conv, spline_conv_backward
 from .._spline.graph import SplineGraph
-from .basis import spread
+from . import graph_cache
 from .tensors import (
     as_arrays,
     as_tensor,
@@ -28,6 +26,7 @@ from .tensors import (
     promoted_type,
     refuse_tangents,
     require_dense_cpu,
+    spread,
 )
 
 # The leading arguments of the forward operator: those that have gradients, by their `wrt` names.
@@ -49,7 +48,7 @@ def _ticket_for(graph: SplineGraph) -> Tensor:
     return ticket
 
 
-def _build_graph(
+def _find_graph(
     pseudo: Tensor,
     edge_index: Tensor,
     kernel_size: Tensor,
@@ -62,9 +61,12 @@ def _build_graph(
     edges, points, sizes, opens = as_arrays(
         edge_index=edge_index, pseudo=pseudo, kernel_size=kernel_size, is_open_spline=is_open_spline
     )
-    return SplineGraph(
-        edges, points, sizes, opens, degree, num_nodes=num_nodes, aggr=aggr, flow=flow
-    )
+    return graph_cache.graph_for(edges, points, sizes, opens, degree, num_nodes, aggr, flow)
+
+
+def _target_count(x: Tensor, x_target: Tensor | None, num_targets: int) -> int:
+    """-1 takes the count from the tensors. A trace would keep any other number as a constant."""
+    return (x if x_target is None else x_target).shape[0] if num_targets == -1 else num_targets
 
 
 def _features(source: Array, target: Array | None, num_targets: int) -> Any:
@@ -91,12 +93,14 @@ def _forward(
     source, target, *parameters = as_arrays(
         x=x, x_target=x_target, weight=weight, root_weight=root_weight, bias=bias
     )
+    num_targets = _target_count(x, x_target, num_targets)
     counts = (len(source), num_targets)
-    graph = _build_graph(
-        pseudo, edge_index, kernel_size, is_open_spline, degree, counts, aggr, flow
-    )
+    graph = _find_graph(pseudo, edge_index, kernel_size, is_open_spline, degree, counts, aggr, flow)
     weights, root, offsets = parameters
-    result = spline_conv(_features(source, target, num_targets), graph, weights, root, offsets)
+    try:
+        result = spline_conv(_features(source, target, num_targets), graph, weights, root, offsets)
+    finally:
+        graph_cache.trim()
     return as_tensor(result), _ticket_for(graph)
 
 
@@ -107,7 +111,8 @@ _conv = torch.library.custom_op("tensorkit::spline_conv", _forward, mutates_args
 def _(*arguments: Any) -> tuple[Tensor, Tensor]:
     given = inspect.signature(_forward).bind(*arguments).arguments
     require_dense_cpu(**{name: t for name, t in given.items() if isinstance(t, Tensor)})
-    x, shape = given["x"], (given["num_targets"], given["weight"].shape[-1])
+    x = given["x"]
+    shape = (_target_count(x, given["x_target"], given["num_targets"]), given["weight"].shape[-1])
     dtype = promoted_type(x, given["x_target"], given["weight"], given["root_weight"])
     return x.new_empty(shape, dtype=dtype), x.new_empty(1, dtype=torch.uint8)
 
@@ -134,7 +139,7 @@ def _backward(
     counts = (len(source), len(of_result))
     memory = _tickets.get(ticket.data_ptr())
     if memory is None:
-        graph = _build_graph(
+        graph = _find_graph(
             pseudo, edge_index, kernel_size, is_open_spline, degree, counts, aggr, flow
         )
     else:
@@ -142,6 +147,7 @@ def _backward(
     features = _features(source, target, counts[1])
     wrt = list(compress(_DIFFERENTIABLE, wanted))
     of_x, *others = spline_conv_backward(of_result, features, graph, weights, root, wrt=wrt)
+    graph_cache.trim()
     of_both = of_x if isinstance(of_x, tuple) else (of_x, None)
     return [as_tensor(gradient) for gradient in compress((*of_both, *others), wanted)]
 
@@ -213,3 +219,24 @@ def convolve(
             return direct
     result: Tensor = torch.ops.tensorkit.spline_conv(*operands, *graph, *options)[0]
     return result
+
+
+def convolve_into(
+    operands: tuple[Tensor, Tensor | None, Tensor, Tensor | None, Tensor | None],
+    graph: tuple[Tensor, Tensor, Tensor, Tensor],
+    options: tuple[int, str, str],
+    is_pair: bool,
+    num_targets: int | None,
+) -> Tensor:
+    """The targets are the rows of x_target; without it, `num_targets` or else the rows of x."""
+    source, target, weight, root, bias = operands
+    # With no channels, x_target gives only its rows, and a trace can follow those.
+    if not is_pair:
+        target = None
+    elif target is not None:
+        if root is None:
+            target = source.new_empty((target.size(0), 0))
+    elif num_targets is not None:
+        target = source.new_empty((num_targets, 0))
+    degree, aggr, flow = options
+    return convolve((source, target, weight, root, bias), graph, (degree, -1, aggr, flow))

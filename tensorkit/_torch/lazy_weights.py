@@ -1,7 +1,7 @@
 """Weights that wait for their input channels, as PyTorch Geometric's do."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -52,6 +52,9 @@ class LazyWeight(torch.nn.Module):
 class RootWeight(LazyWeight):
     """A dense layer with no bias. `SplineConv` fuses its `weight`, out x in, into its own pass."""
 
+    __jit_unused_properties__: ClassVar = ["in_channels", "out_channels"]
+    bias = None
+
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__(out_channels, in_channels)
         self.reset_parameters()
@@ -59,13 +62,26 @@ class RootWeight(LazyWeight):
     def reset_parameters(self) -> None:
         self._reset_weight()
 
+    @property
+    def in_channels(self) -> int:
+        return -1 if self._is_lazy() else self.weight.shape[1]
+
+    @property
+    def out_channels(self) -> int:
+        return self._other_axes[0]
+
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+            self._materialize(x.size(-1))
         return torch.nn.functional.linear(x, self.weight)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.out_channels}, bias=False"
 
 
 def for_each_dimension(name: str, value: Any, dims: int) -> list[Any]:
     """As in PyTorch Geometric, the last value is repeated and extra ones are dropped."""
-    values: list[Any] = torch.as_tensor(value).reshape(-1).tolist()
+    values: list[Any] = torch.as_tensor(value, device="cpu").reshape(-1).tolist()
     if dims > 0 and not values:
         raise ArgumentError(f"{name} must have at least one value, got {value!r}")
     return (values + values[-1:] * dims)[:dims]

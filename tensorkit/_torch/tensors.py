@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -84,3 +85,9 @@ def as_tensor(array: Array) -> Tensor:
 def promoted_type(*tensors: Tensor | None) -> torch.dtype:
     """torch and tensorkit promote the four float types alike."""
     return functools.reduce(torch.promote_types, (t.dtype for t in tensors if t is not None))
+
+
+def spread(gradients: Iterable[Tensor], wanted: Iterable[bool]) -> list[Tensor | None]:
+    """An operator cannot return None, so a backward one leaves out what is not wanted."""
+    remaining = iter(gradients)
+    return [next(remaining) if wants else None for wants in wanted]

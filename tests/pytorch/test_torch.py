@@ -12,6 +12,7 @@ import tensorkit as tk
 torch = pytest.importorskip("torch")
 
 from tensorkit._torch import conv as _torch_conv  # noqa: E402
+from tensorkit._torch import graph_cache  # noqa: E402
 from tensorkit.torch import spline_basis, spline_conv, spline_weighting  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")
@@ -253,9 +254,22 @@ def test_a_trace_records_the_operator():
     assert "tensorkit::spline_conv" in str(traced.graph)
 
 
+def test_a_trace_follows_the_number_of_nodes():
+    given = layer(wrt=())
+    traced = torch.jit.trace(lambda x: spline_conv(**given | {"x": x}), given["x"])
+    for nodes in (NODES - 1, NODES + 3):
+        x = torch.randn(nodes, IN, dtype=torch.float64)
+        assert torch.equal(traced(x), spline_conv(**given | {"x": x}))
+
+
+def test_the_default_degree_is_1():
+    arguments = basis_arguments(layer(degree=1))
+    torch.testing.assert_close(spline_basis(*arguments[:3]), spline_basis(*arguments))
+
+
 @pytest.fixture
 def graphs(monkeypatch):
-    """Weak references to each graph that gets built."""
+    """Weak references to each graph that gets built, from an empty cache."""
     built = []
 
     def recording(*arguments, **options):
@@ -263,21 +277,30 @@ def graphs(monkeypatch):
         built.append(weakref.ref(graph))
         return graph
 
-    monkeypatch.setattr(_torch_conv, "SplineGraph", recording)
+    monkeypatch.setattr(graph_cache, "SplineGraph", recording)
+    monkeypatch.setattr(graph_cache, "_entries", ())
     gc.disable()  # the memory must go at once, not at the next collection
     yield built
     gc.enable()
 
 
+@pytest.fixture
+def no_room(monkeypatch):
+    """Makes every graph too large for the cache."""
+    monkeypatch.setattr(graph_cache, "MAX_BYTES", 0)
+
+
+@pytest.mark.usefixtures("no_room")
 @pytest.mark.parametrize("transform", [lambda function: function, torch.jit.script, compiled])
-def test_the_graph_is_built_once_and_lives_as_long_as_autograd_needs_it(graphs, transform):
+def test_a_large_graph_is_built_once_and_lives_as_long_as_autograd_needs_it(graphs, transform):
     loss = transform(spline_conv)(**layer()).sum()
     assert graphs[0]() is not None
     loss.backward()
     assert [graph() for graph in graphs] == [None]
 
 
-def test_no_graph_outlives_a_result_that_is_dropped_or_needs_no_gradient(graphs):
+@pytest.mark.usefixtures("no_room")
+def test_no_large_graph_outlives_a_result_that_is_dropped_or_needs_no_gradient(graphs):
     spline_conv(**layer())
     with torch.no_grad():
         kept = spline_conv(**layer())
@@ -286,12 +309,73 @@ def test_no_graph_outlives_a_result_that_is_dropped_or_needs_no_gradient(graphs)
     assert [graph() for graph in graphs] == [None] * 3
 
 
-def test_the_graph_is_built_again_if_saved_tensors_are_copied(graphs):
+@pytest.mark.usefixtures("no_room")
+def test_a_large_graph_is_built_again_if_saved_tensors_are_copied(graphs):
     expected = with_gradients(spline_conv, layer())
     with torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t):
         found = with_gradients(spline_conv, layer())
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
     assert len(graphs) == 3
+
+
+def test_equal_tensors_share_one_graph(graphs):
+    expected = with_gradients(spline_conv, layer())
+    given = layer()
+    for name in ("edge_index", "pseudo"):
+        given[name] = given[name].t().contiguous().t()
+    torch.testing.assert_close(with_gradients(spline_conv, given), expected, rtol=0, atol=0)
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value"),
+    [
+        ("edge_index", (0, -1), NODES - 1),
+        ("edge_index", (1, 0), NODES - 1),
+        ("pseudo", (-1, -1), 0.5),
+        ("kernel_size", slice(None), [3, 4]),
+        ("is_open_spline", 1, 1),
+    ],
+)
+def test_a_change_through_numpy_is_never_stale(graphs, name, place, value):
+    given = layer(wrt=())
+    spline_conv(**given)
+    given[name].numpy()[place] = value
+    torch.testing.assert_close(spline_conv(**given), in_steps(**given))
+    assert len(graphs) == 2
+
+
+def test_every_edge_of_a_long_graph_is_compared(graphs):
+    given = layer(wrt=()) | {"edge_index": torch.zeros(2, 40_000, dtype=torch.int64)}
+    given["pseudo"] = torch.zeros(40_000, 2)
+    spline_conv(**given)
+    given["edge_index"][1, -1] = 2**32  # the same in 32 bits
+    with pytest.raises(tk.BoundsError):
+        spline_conv(**given)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"degree": 1}, {"norm": False}, {"x": torch.ones(NODES + 1, IN).double()}],
+    ids=["degree", "norm", "nodes"],
+)
+def test_other_settings_get_another_graph(graphs, change):
+    spline_conv(**layer())
+    given = layer() | change
+    torch.testing.assert_close(spline_conv(**given), in_steps(**given))
+    assert len(graphs) == 2
+
+
+def test_the_cache_keeps_the_latest_graphs_within_its_bounds(graphs, monkeypatch):
+    given = layer()
+    for turn in range(20):
+        spline_conv(**given)
+        spline_conv(**given | {"pseudo": given["pseudo"] / (turn + 2)})
+    assert [graph() is not None for graph in graphs] == [True] + [False] * 5 + [True] * 15
+    monkeypatch.setattr(graph_cache, "MAX_BYTES", 3 * sys.getsizeof(graphs[0]()))
+    spline_conv(**given).sum().backward()
+    assert graphs[0]() is not None
+    assert sum(sys.getsizeof(graph()) for graph in graphs if graph()) <= graph_cache.MAX_BYTES
 
 
 @pytest.mark.parametrize("name", ["edge_index", "pseudo"])

@@ -10,6 +10,8 @@ import tensorkit as tk
 
 torch = pytest.importorskip("torch")
 
+import plain_torch  # noqa: E402
+
 from tensorkit.torch import SplineConv  # noqa: E402
 
 pytestmark = [
@@ -20,12 +22,10 @@ pytestmark = [
 
 @pytest.fixture
 def geometric(monkeypatch):
-    """PyTorch Geometric's layer. Without pyg-lib, it is given torch-spline-conv's kernels."""
+    """PyTorch Geometric's layer, on plain PyTorch in place of pyg-lib's kernels."""
     module = pytest.importorskip("torch_geometric.nn.conv.spline_conv")
-    if module.spline_basis is None:
-        kernels = pytest.importorskip("torch_spline_conv")
-        monkeypatch.setattr(module, "spline_basis", kernels.spline_basis)
-        monkeypatch.setattr(module, "spline_weighting", kernels.spline_weighting)
+    monkeypatch.setattr(module, "spline_basis", plain_torch.spline_basis)
+    monkeypatch.setattr(module, "spline_weighting", plain_torch.spline_weighting)
     return module.SplineConv
 
 
@@ -172,6 +172,138 @@ def test_compile_and_export(graph):
 def test_compile_with_lazy_channels(graph):
     layer = SplineConv(-1, 4, 2, 3)
     assert torch.equal(torch.compile(layer, backend="aot_eager")(*graph), layer(*graph))
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm.* is deprecated")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        torch.nn.utils.spectral_norm,
+        torch.nn.utils.weight_norm,
+        torch.nn.utils.parametrizations.spectral_norm,
+        lambda lin: torch.nn.Sequential(lin, torch.nn.Tanh()),
+        lambda lin: torch.nn.Linear(3, 4),
+    ],
+)
+def test_a_wrapped_or_replaced_lin_is_called(graph, wrap):
+    layer, rootless = SplineConv(3, 4, 2, 3), SplineConv(3, 4, 2, 3, root_weight=False)
+    rootless.weight = layer.weight
+    layer.lin = wrap(layer.lin)
+    result = layer.eval()(*graph)
+    torch.testing.assert_close(result, rootless(*graph) + layer.lin(graph[0]))
+    result.square().sum().backward()
+    assert all(parameter.grad.any() for parameter in layer.lin.parameters())
+
+
+def test_a_replaced_lin_is_called_in_torchscript(graph):
+    layer = SplineConv(3, 4, 2, 3)
+    layer.lin = torch.nn.Sequential(layer.lin, torch.nn.Tanh())
+    assert torch.equal(torch.jit.script(layer)(*graph), layer(*graph))
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        torch.nn.Module.register_forward_hook,
+        torch.nn.Module.register_forward_pre_hook,
+        torch.nn.Module.register_full_backward_hook,
+        lambda _, hook: torch.nn.modules.module.register_module_forward_hook(hook),
+    ],
+)
+def test_the_hooks_of_a_lazy_lin_run(graph, register):
+    layer, called = SplineConv(-1, 4, 2, 3), []
+    with register(layer.lin, lambda module, *_: called.append(module)):
+        layer(*graph).sum().backward()
+    assert layer.lin in called
+
+
+@pytest.mark.parametrize("in_channels", [3, -1])
+def test_lin_describes_itself_as_in_geometric(geometric, graph, in_channels):
+    layers = [kind(in_channels, 4, 2, 3) for kind in (SplineConv, geometric)]
+    for _ in ("before a call", "after it"):
+        ours, theirs = ((m.lin.in_channels, m.lin.out_channels, m.lin.bias) for m in layers)
+        assert ours == theirs
+        for layer in layers:
+            layer(*graph)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("root_weight", [True, False])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda layer, x, *edges: layer(x, *edges),
+        lambda layer, x, *edges: layer((x, x[1:]), *edges),
+        lambda layer, x, *edges: layer((x, None), *edges, size=(None, x.size(0) - 1)),
+    ],
+    ids=["one x", "a pair", "a size"],
+)
+def test_a_trace_follows_the_number_of_nodes(root_weight, call):
+    layer = SplineConv(3, 4, 2, 3, root_weight=root_weight).requires_grad_(False)
+
+    def inputs(nodes):
+        edges = 2 * nodes
+        return torch.randn(nodes, 3), torch.randint(nodes - 1, (2, edges)), torch.rand(edges, 2)
+
+    traced = torch.jit.trace(lambda *given: call(layer, *given), inputs(6))
+    for given in map(inputs, (4, 9)):
+        assert torch.equal(traced(*given), call(layer, *given))
+
+
+@pytest.mark.parametrize("edge_types", [1, 2])
+def test_to_hetero_warns(edge_types):
+    to_hetero = pytest.importorskip("torch_geometric.nn").to_hetero
+
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = SplineConv(3, 4, 2, 3)
+
+        def forward(self, x, edge_index, edge_attr):
+            return self.conv(x, edge_index, edge_attr)
+
+    with pytest.warns(UserWarning, match=r"tensorkit\.pyg"):
+        to_hetero(Network(), (["a"], [("a", f"to{i}", "a") for i in range(edge_types)]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_plain_copy_does_not_warn(graph):
+    layer = SplineConv(3, 4, 2, 3)
+    assert torch.equal(copy.deepcopy(layer)(*graph), layer(*graph))
+
+
+@pytest.mark.parametrize("in_channels", [3, -1])
+def test_a_layer_built_on_the_meta_device(graph, in_channels):
+    options = 4, 2, [3, 4], [True, False]
+    saved = SplineConv(3, *options)
+    with torch.device("meta"):
+        assigned, emptied = SplineConv(in_channels, *options), SplineConv(3, *options)
+    assigned.load_state_dict(saved.state_dict(), assign=True)
+    assert torch.equal(assigned(*graph), saved(*graph))
+    emptied.to_empty(device="cpu").reset_parameters()
+    torch.testing.assert_close(dict(emptied.named_buffers()), dict(saved.named_buffers()))
+
+
+@pytest.mark.parametrize("channels", [(1, 32), (32, 8), (5, 7)])
+def test_on_a_pixel_grid_the_layer_is_conv2d(isa, channels):
+    torch.manual_seed(0)
+    height, width, (inputs, outputs) = 9, 11, channels
+    pixels = torch.cartesian_prod(torch.arange(height), torch.arange(width))
+    offsets = pixels[:, None] - pixels  # of each source from each target
+    sources, targets = (offsets.abs().amax(2) <= 2).nonzero().t()
+    pseudo = offsets[sources, targets].flip(1) / 4 + 0.5
+    layer = SplineConv(inputs, outputs, 2, 5, aggr="add", root_weight=False).double()
+    torch.nn.init.normal_(layer.bias)
+    x = torch.randn(height * width, inputs, dtype=torch.float64, requires_grad=True)
+
+    picture = x.t().reshape(1, inputs, height, width)
+    kernel = layer.weight.reshape(5, 5, inputs, outputs).permute(3, 2, 0, 1)
+    expected = torch.nn.functional.conv2d(picture, kernel, layer.bias, padding=2)[0].flatten(1).t()
+    found = layer(x, torch.stack([sources, targets]), pseudo)
+    grad, leaves = torch.randn_like(found), (x, layer.weight, layer.bias)
+    torch.testing.assert_close(
+        *((y, torch.autograd.grad(y, leaves, grad)) for y in (found, expected))
+    )
 
 
 def test_pickle(graph):

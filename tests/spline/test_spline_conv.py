@@ -1,5 +1,8 @@
 """SplineGraph, spline_conv and its gradients."""
 
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,7 +36,8 @@ each_aggr = pytest.mark.parametrize("aggr", ["mean", "add", "max"])
 
 @dataclass(frozen=True)
 class Layer:
-    """The sizes of a random layer. `hub` is the share of the edges that go to or from node 0."""
+    """The sizes of a random layer. `hub` is the share of the edges that go to or from node 0,
+    and `on_knots` that of the pseudo-coordinates which are 0."""
 
     sources: int = 40
     targets: int | None = None
@@ -42,6 +46,8 @@ class Layer:
     kernel_size: tuple[int, ...] = (3, 4)
     degree: int = 1
     hub: float = 0.0
+    on_knots: float = 0.0
+    is_sorted: bool = False
     aggr: str = "mean"
     dtype: np.dtype = F32
 
@@ -49,10 +55,11 @@ class Layer:
         rng, counts = np.random.default_rng(0), (self.sources, self.targets or self.sources)
         edge_index = np.stack([rng.integers(count, size=self.edges) for count in counts])
         edge_index[rng.random(edge_index.shape) < self.hub] = 0
+        pseudo = rng.random((self.edges, len(self.kernel_size))).astype(self.dtype)
+        pseudo[rng.random(pseudo.shape) < self.on_knots] = 0
         return {
-            "edge_index": edge_index,
-            "pseudo": rng.random((self.edges, len(self.kernel_size))).astype(self.dtype)
-            * self.dtype.type(0.99),
+            "edge_index": np.sort(edge_index) if self.is_sorted else edge_index,
+            "pseudo": pseudo * self.dtype.type(0.99),
             "kernel_size": list(self.kernel_size),
             "is_open_spline": [dim != 1 for dim in range(len(self.kernel_size))],
             "degree": self.degree,
@@ -140,6 +147,18 @@ LAYERS = {
     "256 splines": Layer(degree=3, kernel_size=(4, 3, 4, 3), channels=(3, 2)),
     "many weights": Layer(kernel_size=(40, 30), channels=(2, 3)),
     "mesh": Layer(sources=700, edges=4200, channels=(33, 17), kernel_size=(3, 3, 3)),
+    "in order": Layer(sources=150, is_sorted=True),
+    "slots": Layer(sources=130, edges=2000, channels=(31, 35), kernel_size=(2, 3)),
+    "slots, by source": Layer(targets=70, edges=1500, channels=(41, 22), kernel_size=(2, 2)),
+    "slots, several tiles": Layer(sources=70, edges=1500, channels=(40, 44), kernel_size=(5, 5)),
+    "slots, on knots": Layer(sources=130, edges=3000, channels=(2, 9), on_knots=0.8),
+    "pairs": Layer(sources=20, edges=60, channels=(270, 260), kernel_size=(2, 2)),
+    "pairs, on knots": Layer(targets=9, edges=30, channels=(260, 270), on_knots=0.7),
+    "pairs, several batches": Layer(
+        sources=900, edges=5000, hub=0.3, channels=(32, 33), kernel_size=(2,)
+    ),
+    "unpadded weights": Layer(kernel_size=(150, 150), channels=(3, 2)),
+    "mostly unused weights": Layer(kernel_size=(150, 150), channels=(5, 3)),
     "many nodes": Layer(sources=20_000, edges=30_000, channels=(2, 3), kernel_size=(3,)),
 }
 
@@ -153,7 +172,9 @@ def test_layers_of_every_form(isa, aggr, name):
 
 @each_aggr
 @each_float
-@pytest.mark.parametrize("name", ["129 nodes", "few targets", "transform first", "degree 2"])
+@pytest.mark.parametrize(
+    "name", ["129 nodes", "few targets", "transform first", "degree 2", "slots", "pairs"]
+)
 def test_layers_in_every_type(isa, aggr, dtype, name):
     layer = replace(LAYERS[name], aggr=aggr, dtype=dtype)
     check_layer(layer.graph_arguments(), *layer.operands())
@@ -229,8 +250,9 @@ def test_gradients_match_finite_differences(isa, aggr, degree):
 
 
 @each_aggr
-def test_wrt_picks_the_gradients(isa, aggr):
-    layer = Layer(aggr=aggr)
+@pytest.mark.parametrize("name", ["in order", "slots", "pairs, on knots"])
+def test_wrt_picks_the_gradients(isa, aggr, name):
+    layer = replace(LAYERS[name], aggr=aggr)
     graph, (x, weight, root, _, grad) = tk.SplineGraph(**layer.graph_arguments()), layer.operands()
     everything = tk.spline_conv_backward(grad, x, graph, weight, root, wrt=EVERYTHING)
     assert type(everything) is tk.SplineConvGrads
@@ -285,6 +307,71 @@ def test_nan_reaches_only_the_neighbours(isa, aggr, channels):
     sources, targets = arguments["edge_index"]
     is_nan = np.isnan(tk.spline_conv(x, tk.SplineGraph(**arguments), weight))
     assert (is_nan == np.isin(np.arange(len(x)), targets[sources == 3])[:, None]).all()
+
+
+@pytest.mark.parametrize("name", ["slots", "slots, by source", "pairs"])
+def test_nan_spreads_through_no_term_that_is_0(isa, name):
+    layer = replace(LAYERS[name], on_knots=1.0)
+    arguments, (x, weight, _, _, grad) = layer.graph_arguments(), layer.operands()
+    arguments["edge_index"] = np.maximum(arguments["edge_index"], 1)
+    graph = tk.SplineGraph(**arguments)
+    weight[1:] = leaves(x)[0][0] = grad[0] = np.nan
+    grads = tk.spline_conv_backward(grad, x, graph, weight, wrt=["x", "weight"])
+    assert all(np.isfinite(a).all() for a in leaves([tk.spline_conv(x, graph, weight), grads]))
+
+
+@pytest.mark.parametrize("name", ["slots", "slots, on knots", "mesh", "pairs"])
+def test_a_graph_gives_the_same_bits_as_it_grows_under_several_threads(name):
+    layer = LAYERS[name]
+    x, weight, _, _, grad = layer.operands()
+
+    def both_passes(graph):
+        return tk.spline_conv(x, graph, weight), tk.spline_conv_backward(grad, x, graph, weight)
+
+    first, shared = (tk.SplineGraph(**layer.graph_arguments()) for _ in range(2))
+    want = both_passes(first)
+    with ThreadPoolExecutor(4) as threads:
+        for got in threads.map(both_passes, [shared] * 8):
+            assert_same_bits(got, want)
+
+
+def test_a_graphs_size_counts_what_each_pass_has_built():
+    layer = Layer(sources=5000, edges=30_000, channels=(32, 32), kernel_size=(9, 9))
+    graph, (x, weight, _, _, grad) = tk.SplineGraph(**layer.graph_arguments()), layer.operands()
+    per_edge = [sys.getsizeof(graph) / layer.edges]
+    tk.spline_conv(x, graph, weight)
+    per_edge.append(sys.getsizeof(graph) / layer.edges)
+    tk.spline_conv_backward(grad, x, graph, weight)
+    per_edge.append(sys.getsizeof(graph) / layer.edges)
+    # Two ends, two coordinates and a place in the order; then four terms for each side.
+    assert 24 < per_edge[0] < 30
+    assert all(32 < added < 70 for added in np.diff(per_edge))
+
+
+SCRATCH_OF_A_HUGE_KERNEL = """
+import re, sys, numpy as np, tensorkit as tk
+def kilobytes(field):
+    return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+rng = np.random.default_rng(0)
+weight = np.ones((10**6, *map(int, sys.argv[1:])), np.float32)
+x, grad = (np.ones((1000, channels), np.float32) for channels in weight.shape[1:])
+edges, pseudo = rng.integers(1000, size=(2, 1000)), rng.random((1000, 2), np.float32)
+before = kilobytes("VmRSS")
+for aggr in ("mean", "max"):
+    graph = tk.SplineGraph(edges, pseudo, 1000, num_nodes=1000, aggr=aggr)
+    tk.spline_conv(x, graph, weight)
+    tk.spline_conv_backward(grad, x, graph, weight, wrt=["x", "weight", "pseudo"])
+basis = tk.spline_basis(pseudo, [1000, 1000], [True, True], 1)
+tk.spline_weighting_backward(tk.spline_weighting(x, weight, *basis), x, weight, *basis)
+print((kilobytes("VmHWM") - before) * 1024 / weight.nbytes - 1)  # less the gradient itself
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("channels", [("16", "1"), ("1", "16"), ("5", "3")])
+def test_narrow_weights_are_not_padded_to_many_times_their_size(channels):
+    scratch = subprocess.check_output([sys.executable, "-c", SCRATCH_OF_A_HUGE_KERNEL, *channels])
+    assert float(scratch) < 2
 
 
 def test_equivalent_ways_to_give_a_graph():

@@ -47,11 +47,30 @@ typedef struct {
     const uint16_t *out_rows;  /* NULL to store row r at r; else it is added to out_rows[r] */
 } tki_row_sums;
 
-/* Messages and, for each, a row of the two tables. All are padded, with one stride. */
+/* Terms that each go to a slot: owner * num_weights + weight, modulo 2^32. */
 typedef struct {
-    int64_t rows, columns, stride;
+    int64_t count;
+    int32_t *sources;
+    uint32_t *slots;
+    char *coefficients;
+    tk_dtype coefficient_type; /* TK_F32 or TK_F64 */
+} tki_slot_terms;
+
+/* out[slot - first_slot] += coefficient * source_scale * x[source], term by term. */
+typedef struct {
+    tki_slot_terms terms;
+    uint32_t first_slot;
+    int64_t channels;
+    tki_rows x;
+    const void *source_scales; /* for each row of x; NULL for 1 */
+    void *out;                 /* packed */
+} tki_slot_sums;
+
+/* Messages and, for each, a row of the two tables. All are padded. */
+typedef struct {
+    int64_t rows, columns;
     const int32_t *targets;
-    void *messages, *maxima, *shares;
+    tki_rows messages, totals, shares;
 } tki_messages;
 
 typedef struct {
@@ -64,8 +83,13 @@ typedef struct {
     /* dots[positions[r]] = a[r] . b[r] */
     void (*dot_rows)(int64_t rows, int64_t columns, tki_rows a, tki_rows b,
                      const int32_t *positions, void *dots);
-    /* Raises `maxima` to the messages, and counts in `shares` how many attain each. */
+    void (*add_to_slots)(const tki_slot_sums *sums);
+    /* Adds the messages to the totals, in order. */
+    void (*add_messages)(const tki_messages *messages);
+    /* Raises the totals to the messages. The shares, if any, count how many attain each. */
     void (*raise_maxima)(const tki_messages *messages);
+    /* shares = grad / shares, which is padded. grad is as the x of tki_row_sums. */
+    void (*divide_shares)(int64_t rows, int64_t columns, tki_matrix grad, tki_rows shares);
     /* Replaces each message by its share if it attains the maximum, else by 0. */
     void (*route_shares)(const tki_messages *messages);
 } tki_spline_kernels;

@@ -5,10 +5,12 @@
 #include "../math/vector_math.h"
 #include "contract.h"
 
+INLINE real real_at(tk_dtype type, const void *values, int64_t at) {
+    return type == TK_F32 ? (real)((const float *)values)[at] : (real)((const double *)values)[at];
+}
+
 INLINE real coefficient_of(const tki_row_sums *s, int64_t term) {
-    if (!s->coefficients) return 1;
-    return s->coefficient_type == TK_F32 ? (real)((const float *)s->coefficients)[term]
-                                         : (real)((const double *)s->coefficients)[term];
+    return s->coefficients ? real_at(s->coefficient_type, s->coefficients, term) : 1;
 }
 
 /* `vectors` vectors of every row, from `column` on. The last one has `count` elements. */
@@ -75,29 +77,51 @@ static void dot_rows(int64_t rows, int64_t columns, tki_rows a, tki_rows b,
     }
 }
 
+static void add_messages(const tki_messages *given) {
+    const tki_messages m = *given;
+    for (int64_t row = 0; row < m.rows; row++) {
+        const real *messages = row_of(m.messages, row);
+        real *totals = row_of(m.totals, m.targets[row]);
+        for (int64_t at = 0; at < m.columns; at += LANES)
+            vec_store(totals + at, vec_load(totals + at) + vec_load(messages + at));
+    }
+}
+
 /* A NaN maximum gets a NaN count, so that its gradient is NaN too. */
-static void raise_maxima(const tki_messages *m) {
-    for (int64_t row = 0; row < m->rows; row++) {
-        const real *messages = (const real *)m->messages + row * m->stride;
-        real *maxima = (real *)m->maxima + m->targets[row] * m->stride;
-        real *counts = (real *)m->shares + m->targets[row] * m->stride;
-        for (int64_t at = 0; at < m->columns; at += LANES) {
+static void raise_maxima(const tki_messages *given) {
+    const tki_messages m = *given;
+    for (int64_t row = 0; row < m.rows; row++) {
+        const real *messages = row_of(m.messages, row);
+        real *maxima = row_of(m.totals, m.targets[row]);
+        real *counts = m.shares.data ? row_of(m.shares, m.targets[row]) : NULL;
+        for (int64_t at = 0; at < m.columns; at += LANES) {
             vec message = vec_load(messages + at), old = vec_load(maxima + at);
             vec best = maximum(message, old);
+            vec_store(maxima + at, best);
+            if (!counts) continue;
             vec count = vec_select(old == best, vec_load(counts + at), ZERO) +
                         vec_select(message == best, vec_splat(1), ZERO);
-            vec_store(maxima + at, best);
             vec_store(counts + at, keep_nan(best, count));
         }
     }
 }
 
-static void route_shares(const tki_messages *m) {
-    for (int64_t row = 0; row < m->rows; row++) {
-        real *messages = (real *)m->messages + row * m->stride;
-        const real *maxima = (const real *)m->maxima + m->targets[row] * m->stride;
-        const real *shares = (const real *)m->shares + m->targets[row] * m->stride;
-        for (int64_t at = 0; at < m->columns; at += LANES) {
+static void divide_shares(int64_t rows, int64_t columns, tki_matrix grad, tki_rows shares) {
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t at = 0; at < columns; at += LANES) {
+            real *share = row_of(shares, row) + at;
+            vec whole = vec_load_some_as(grad.type, tki_at(grad, row, at).data, columns - at);
+            vec_store(share, whole / vec_load(share));
+        }
+}
+
+static void route_shares(const tki_messages *given) {
+    const tki_messages m = *given;
+    for (int64_t row = 0; row < m.rows; row++) {
+        real *messages = row_of(m.messages, row);
+        const real *maxima = row_of(m.totals, m.targets[row]);
+        const real *shares = row_of(m.shares, m.targets[row]);
+        for (int64_t at = 0; at < m.columns; at += LANES) {
             vec_mask loses = vec_load(messages + at) < vec_load(maxima + at);
             vec_store(messages + at, vec_select(loses, ZERO, vec_load(shares + at)));
         }
