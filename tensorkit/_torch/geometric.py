@@ -37,14 +37,18 @@ _other_basis, _other_weighting = _module.spline_basis, _module.spline_weighting
 def _basis(
     pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int = 1
 ) -> tuple[Tensor, Tensor]:
-    if not torch.jit.is_scripting() and _other_basis and not pseudo.is_cpu:  # type: ignore[attr-defined]
-        return _other_basis(pseudo, kernel_size, is_open_spline, degree)  # type: ignore[no-any-return]
+    if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+        other: Any = None if pseudo.is_cpu else _other_basis
+        if other:
+            return other(pseudo, kernel_size, is_open_spline, degree)  # type: ignore[no-any-return]
     return _ours.spline_basis(pseudo, kernel_size, is_open_spline, degree)
 
 
 def _weighting(x: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:
-    if not torch.jit.is_scripting() and _other_weighting and not x.is_cpu:  # type: ignore[attr-defined]
-        return _other_weighting(x, weight, basis, weight_index)  # type: ignore[no-any-return]
+    if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+        other: Any = None if x.is_cpu else _other_weighting
+        if other:
+            return other(x, weight, basis, weight_index)  # type: ignore[no-any-return]
     return _ours.spline_weighting(x, weight, basis, weight_index)
 
 
