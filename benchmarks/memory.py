@@ -59,25 +59,28 @@ def _print_grid_costs(side: int, jitter: bool) -> None:
         pseudo *= 0.9
         pseudo += 0.03
     x, grad, weight = normal(side**2, 32), normal(side**2, 32), normal(25, 32, 32)
-    start = time.perf_counter()
+    before, start = _megabytes("VmRSS"), time.perf_counter()
     graph = tk.SplineGraph(edges, pseudo, 5, num_nodes=side**2)
     results = (
         tk.spline_conv(x, graph, weight, weight[0], weight[0, 0]),
         tk.spline_conv_backward(grad, x, graph, weight, weight[0]),
     )
-    print(len(pseudo), time.perf_counter() - start, _megabytes("VmHWM"))
+    print(len(pseudo), time.perf_counter() - start, _megabytes("VmHWM") - before)
     del results
 
 
 def large_graphs(rounds: int) -> str:
     rows = []
     for name, jitter in (("on the knots", 0), ("between knots", 1)):
-        for side in (317, 1000):
-            edges, seconds, peak = min(_in_new_process("grid", side, jitter) for _ in range(rounds))
-            rows.append(
-                (f"{side}², {name}", f"{edges:,.0f}", report.duration(seconds), f"{peak:.0f} MB")
-            )
-    header = ("pixel grid, 32→32", "edges", "build, forward and backward", "peak of the process")
+        small, large = (
+            min(_in_new_process("grid", side, jitter) for _ in range(rounds))
+            for side in (317, 1000)
+        )
+        for side, (edges, seconds, extra) in ((317, small), (1000, large)):
+            costs = report.duration(seconds), f"{extra:.0f} MB"
+            rows.append((f"{side}², {name}", f"{edges:,.0f}", *costs))
+        rows.append(("ratio", *(f"{a / b:.1f}" for a, b in zip(large, small, strict=True))))
+    header = ("pixel grid, 32→32", "edges", "build, forward and backward", "memory added")
     return report.table(header, rows)
 
 

@@ -1,4 +1,7 @@
-"""The spline basis, and spline convolution."""
+"""The spline basis, and spline convolution against SciPy and torch-spline-conv.
+
+The last is built from source, so only the families that race it import it.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,7 +12,6 @@ import graphs
 import numpy as np
 import scipy.sparse
 import torch
-import torch_spline_conv
 from harness import Array, Call, Case, normal
 
 import tensorkit as tk
@@ -18,6 +20,8 @@ TSC = "torch-spline-conv"
 
 
 def basis() -> Iterator[Case]:
+    import torch_spline_conv
+
     for dims, degree, edges in (
         (1, 1, 10**4),
         (1, 1, 10**6),
@@ -123,12 +127,16 @@ def against_scipy(cora: Path | None) -> Iterator[Case]:
 
 
 def against_torch(cora: Path | None) -> Iterator[Case]:
+    import torch_spline_conv
+
     for layer in _layers(cora):
         peer = layer.in_torch(torch_spline_conv.spline_conv, backward=False)
         yield Case(layer.name, layer.prepared(), {TSC: peer})
 
 
 def training(cora: Path | None) -> Iterator[Case]:
+    import torch_spline_conv
+
     from tensorkit.torch import spline_conv
 
     for layer in _layers(cora):

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from typing import Any
 
 import graphs
-import numpy as np
 import report
 import torch
 from harness import Array, Call, Case, best_medians, normal
@@ -47,11 +46,11 @@ class Plain:
 
     @cached_property
     def rows(self) -> Tensor:
-        return self.index * self.nodes + self.sources[:, None]
+        return torch.add(self.sources[:, None], self.index, alpha=self.nodes)
 
     @cached_property
     def slots(self) -> Tensor:
-        return self.terms[1] * self.count + self.terms[2]
+        return torch.add(self.terms[2], self.terms[1], alpha=self.count)
 
     def product_first(self, x: Tensor, weight: Tensor) -> Tensor:
         products = torch.bmm(x.expand(self.count, -1, -1), weight).flatten(0, 1)
@@ -173,7 +172,7 @@ def against_conv2d() -> Iterator[Case]:
     grad = torch.from_numpy(normal(len(x), 64))
 
     def step(forward: Callable[[], Tensor]) -> Any:
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             y = forward()
         return y.detach(), *torch.autograd.grad(y, [x, *layer.parameters()], grad)
 

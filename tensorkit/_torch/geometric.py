@@ -190,7 +190,7 @@ def forward(  # type: ignore[no-untyped-def]
     return result if bias is None else result + bias
 
 
-def _family(cls: type) -> list[type]:
+def _family(cls: Any) -> list[type]:
     return [cls, *(member for child in cls.__subclasses__() for member in _family(child))]
 
 
