@@ -286,6 +286,51 @@ TK_API tk_status tk_top_k(tk_context *ctx, int64_t m, int64_t n, int64_t k, int 
                           const void *x, tk_dtype type_x, int64_t stride_x, void *values,
                           int64_t *indices);
 
+/* ---- Attention ---- */
+
+/* A batch x heads x rows x columns array. The strides count elements, from one row, head and batch
+ * entry to the next. An input's head_stride or batch_stride may be 0, to share what it holds. */
+typedef struct {
+    const void *data;
+    tk_dtype type;
+    int64_t stride, head_stride, batch_stride;
+} tk_input_heads;
+
+typedef struct {
+    void *data;
+    tk_dtype type;
+    int64_t stride, head_stride, batch_stride;
+} tk_output_heads;
+
+typedef enum {
+    TK_MASK_NONE = 0,
+    TK_MASK_BOOL = 1, /* bytes, of which 0 hides a key; the mask's type is ignored */
+    TK_MASK_ADD = 2   /* floats that are added to the scores */
+} tk_mask_kind;
+
+/* A field that is 0 is off. */
+typedef struct {
+    int causal; /* query i sees keys up to i + keys - queries: the last is aligned with the last */
+    int64_t window; /* with `causal`, each query sees only its last `window` keys */
+    double softcap; /* replaces each scaled score s by softcap * tanh(s / softcap) */
+    tk_mask_kind mask_kind;
+    tk_input_heads mask; /* batch x heads x queries x keys. Its `stride` may be 0 too */
+} tk_attention_options;
+
+/* out = softmax(scale * q @ transpose(k) + mask) @ v. The usual scale is 1 / sqrt(d).
+ * q is batch x heads x queries x d, k is batch x kv_heads x keys x d, v is batch x kv_heads x keys
+ * x dv, and out is batch x heads x queries x dv. Head h uses key head h / (heads / kv_heads).
+ * `options` may be NULL. The mask takes no part in the choice of arithmetic. A query that sees no
+ * key gives zeros. A query's bits depend neither on the other queries nor on hidden keys after its
+ * last visible one.
+ * TK_ERR_SHAPE if heads is no multiple of kv_heads, or if out's heads are neither stacked nor side
+ * by side. TK_ERR_ARGUMENT for a scale that is not finite in float32, a softcap that is negative or
+ * not finite, and a window that is negative or lacks `causal`. */
+TK_API tk_status tk_attention(tk_context *ctx, int64_t batch, int64_t heads, int64_t kv_heads,
+                              int64_t queries, int64_t keys, int64_t d, int64_t dv, double scale,
+                              tk_input_heads q, tk_input_heads k, tk_input_heads v,
+                              const tk_attention_options *options, tk_output_heads out);
+
 /* ---- Layout. Functions that take an element_size (1 or more, else TK_ERR_ARGUMENT) move bytes,
  * and need no alignment. Shapes are outermost axis first, with 0 to TK_MAX_RANK axes. ---- */
 

@@ -4,6 +4,7 @@ import contextlib as _contextlib
 
 from . import _signatures
 from ._native import _tensorkit
+from ._ops.attention import attention
 from ._ops.dims import Dims
 from ._ops.gemm import gemm
 from ._ops.layout import broadcast_shapes, broadcast_to, pack, transpose, unpack
@@ -44,6 +45,7 @@ __all__ = [
     "TensorkitError",
     "activation",
     "activation_backward",
+    "attention",
     "broadcast_shapes",
     "broadcast_to",
     "dequantize",

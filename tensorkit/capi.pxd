@@ -162,6 +162,34 @@ cdef extern from "tensorkit.h" nogil:
     tk_status tk_top_k(
         tk_context *ctx, int64_t m, int64_t n, int64_t k, int largest, const void *x,
         tk_dtype type_x, int64_t stride_x, void *values, int64_t *indices)
+
+    ctypedef struct tk_input_heads:
+        const void *data
+        tk_dtype type
+        int64_t stride, head_stride, batch_stride
+
+    ctypedef struct tk_output_heads:
+        void *data
+        tk_dtype type
+        int64_t stride, head_stride, batch_stride
+
+    ctypedef enum tk_mask_kind:
+        TK_MASK_NONE
+        TK_MASK_BOOL
+        TK_MASK_ADD
+
+    ctypedef struct tk_attention_options:
+        int causal
+        int64_t window
+        double softcap
+        tk_mask_kind mask_kind
+        tk_input_heads mask
+
+    tk_status tk_attention(
+        tk_context *ctx, int64_t batch, int64_t heads, int64_t kv_heads, int64_t queries,
+        int64_t keys, int64_t d, int64_t dv, double scale, tk_input_heads q, tk_input_heads k,
+        tk_input_heads v, const tk_attention_options *options, tk_output_heads out)
+
     tk_status tk_transpose(
         tk_context *ctx, int64_t m, int64_t n, const void *x, tk_dtype type_x, int64_t stride_x,
         void *y, tk_dtype type_y, int64_t stride_y)

@@ -2,6 +2,7 @@
  * target's file defines; it also names the COPY_KERNEL that it borrows. */
 #include "table.h"
 
+#include "attention/kernels.h"
 #include "formats/kernels.h"
 #include "gemm/kernels.h"
 #include "layout/kernels.h"
@@ -19,6 +20,7 @@ const tki_kernels TARGET = {
     .lanes = LANES,
     .copy = COPY_KERNEL,
     .convert = TARGET_NAME(convert),
+    .attention = &TARGET_NAME(attention),
     .formats = &TARGET_NAME(formats),
     .gemm = &TARGET_NAME(gemm),
     .pointwise = &TARGET_NAME(pointwise),

@@ -10,6 +10,7 @@
  * room in each row up to a whole number of vectors, which the kernel may read or overwrite. */
 #pragma once
 
+#include "attention/contract.h"
 #include "formats/contract.h"
 #include "gemm/contract.h"
 #include "layout/contract.h"
@@ -22,6 +23,7 @@ typedef struct {
     int size, lanes;
     tki_copy_kernel *copy;
     tki_convert_kernel *convert;
+    const tki_attention_kernels *attention;
     const tki_format_kernels *formats;
     const tki_gemm_kernels *gemm;
     const tki_pointwise_kernels *pointwise;

@@ -1,5 +1,6 @@
 # Each .pxi file that the extension includes has its stub beside it.
 from .array_headers import *  # noqa: F403
+from .attention import *  # noqa: F403
 from .gemm import *  # noqa: F403
 from .ops import *  # noqa: F403
 from .quantize import *  # noqa: F403

@@ -41,6 +41,7 @@ cdef bint succeeded(tk_status status) except -1:
 include "array_headers.pxi"
 include "result_memory.pxi"
 include "runtime.pxi"
+include "attention.pxi"
 include "gemm.pxi"
 include "quantize.pxi"
 include "ops.pxi"

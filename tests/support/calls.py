@@ -102,6 +102,12 @@ CALLS = {
     ),
     "top_k": Call(tk.top_k, {"x": "ne"}, lambda n: {"k": n}),
     "top_k columns": Call(tk.top_k, {"x": "kn"}, lambda n: {"k": 3, "axis": 0}),
+    "attention": Call(
+        tk.attention, {"q": "snn", "k": "dnn", "v": "dnn"}, lambda n: {"causal": True}
+    ),
+    "attention masked": Call(
+        tk.attention, {"q": "nn", "k": "en", "v": "en"}, lambda n: {"mask": uniform(4 * n) > 0.3}
+    ),
     "transpose": Call(tk.transpose, {"x": "nn"}, is_arithmetic=False),
     "broadcast_to": Call(tk.broadcast_to, {"x": "n"}, lambda n: {"shape": (n, n)}, False),
     "pack": Call(_pack_three, {"first": "nn", "second": "nn", "third": "nn"}, is_arithmetic=False),

@@ -15,6 +15,7 @@ const operation *const OPERATIONS[NUM_OPERATIONS] = {
     &ELEMENTWISE,
     &SOFTMAX,
     &LAYER_NORM,
+    &ATTENTION,
     &TRANSPOSE,
     &BROADCAST_TO,
     &PACK,

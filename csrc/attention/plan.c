@@ -1,0 +1,176 @@
+/* Cuts attention into tasks.
+ *
+ * A task is some whole tiles. Where tiles are too few to keep the threads busy, as in decoding, a
+ * task is some blocks of keys instead: each block's sums are kept, and then merged in order. */
+#include <float.h>
+#include <math.h>
+
+#include "tile.h"
+
+/* A task is worth handing out from about this time on. */
+enum { TASK_NANOSECONDS = 4000 };
+
+enum { KEPT_BYTES_PER_THREAD = 4 << 20 };
+
+typedef struct {
+    tki_attention call;
+    int64_t tiles, tasks;
+    char *workers;
+    int64_t worker_bytes;
+
+    /* For keys that are shared out: each tile has `blocks` states, from `first_key` on. */
+    int64_t first_key, blocks, state_bytes;
+    char *states;
+} attention_job;
+
+static void equip(tki_attention_tile *tile, const attention_job *job, int worker) {
+    tki_take_tile_buffers(tile, &job->call,
+                          &(tki_arena){job->workers + worker * job->worker_bytes});
+}
+
+static void run_tiles(void *argument, int64_t task, int worker) {
+    const attention_job *job = argument;
+    tki_attention_tile tile;
+    equip(&tile, job, worker);
+    const int64_t end = tki_part_start(job->tiles, job->tasks, task + 1);
+    for (int64_t number = tki_part_start(job->tiles, job->tasks, task); number < end; number++) {
+        tki_place_tile(&tile, number);
+        tki_attend_all(&tile);
+        tki_finish_tile(&tile);
+    }
+}
+
+static tki_attended kept_state(const attention_job *job, int64_t unit) {
+    return tki_take_attended(&job->call, &(tki_arena){job->states + unit * job->state_bytes});
+}
+
+/* The first key of a tile's block, or -1 if the tile sees none of that block. */
+static int64_t key_of_block(const attention_job *job, const tki_attention_tile *tile,
+                            int64_t block) {
+    const int64_t key = job->first_key + block * TKI_KEY_BLOCK;
+    return key >= tki_block_start(tile->first_key) && key < tile->end_key ? key : -1;
+}
+
+static void run_blocks(void *argument, int64_t task, int worker) {
+    const attention_job *job = argument;
+    tki_attention_tile tile;
+    equip(&tile, job, worker);
+    const int64_t units = job->tiles * job->blocks;
+    const int64_t start = tki_part_start(units, job->tasks, task);
+    const int64_t end = tki_part_start(units, job->tasks, task + 1);
+    for (int64_t unit = start; unit < end; unit++) {
+        const int64_t block = unit % job->blocks;
+        if (unit == start || block == 0) {
+            tki_place_tile(&tile, unit / job->blocks);
+            tki_load_queries(&tile);
+        }
+        const int64_t key = key_of_block(job, &tile, block);
+        const tki_attended state = kept_state(job, unit);
+        if (key >= 0) tki_attend_block(&tile, key, &state, true, false);
+    }
+}
+
+static void merge_blocks(void *argument, int64_t number, int worker) {
+    const attention_job *job = argument;
+    tki_attention_tile tile;
+    equip(&tile, job, worker);
+    tki_place_tile(&tile, number);
+    bool is_first = true;
+    for (int64_t block = 0; block < job->blocks; block++) {
+        if (key_of_block(job, &tile, block) < 0) continue;
+        const tki_attended next = kept_state(job, number * job->blocks + block);
+        if (is_first)
+            tile.state = next;
+        else
+            tile.form->merge(&tile.rows, &tile.state, &next);
+        is_first = false;
+    }
+    if (is_first) tki_attend_all(&tile);
+    tki_finish_tile(&tile);
+}
+
+static void describe(tki_attention *call) {
+    call->key_heads = tki_size_from_end(call->k, 2);
+    call->group_heads = tki_size_from_end(call->q, 2) / call->key_heads;
+    call->queries = tki_size_from_end(call->q, 1);
+    call->keys = tki_size_from_end(call->k, 1);
+    call->depth = tki_size_from_end(call->k, 0);
+    call->width = tki_size_from_end(call->v, 0);
+    /* So that the cap and its inverse are both finite. No weight can tell the difference. */
+    const double least = call->kernels->type == TK_F32 ? FLT_MIN : DBL_MIN;
+    if (call->options.softcap != 0)
+        call->options.softcap = fmin(fmax(call->options.softcap, least), 1 / least);
+
+    const tki_attention_kernels *forms = call->kernels->attention;
+    const int64_t rows = call->queries * call->group_heads;
+    call->form = rows <= forms->few.most_rows ? &forms->few : &forms->many;
+    call->tile_rows = tki_min(rows, call->form->most_rows);
+    call->tiles_in_group = tki_ceil_div(rows, call->tile_rows);
+}
+
+/* Reading a key costs about as much as multiplying it by a few rows. */
+static double tile_nanoseconds(const tki_attention *call) {
+    double keys = (double)call->keys;
+    if (call->options.causal) keys -= (double)tki_min(call->queries, call->keys) / 2;
+    if (call->options.window) keys = fmin(keys, (double)call->options.window + TKI_KEY_BLOCK);
+    const double features = (double)call->depth + (double)call->width + 16;
+    return tki_product_nanoseconds(call->kernels,
+                                   (keys + 16) * features * (double)(call->tile_rows + 8));
+}
+
+static void consider_sharing_keys(attention_job *job, int threads) {
+    const tki_attention *call = &job->call;
+    const bool is_even = job->tiles % threads == 0 || job->tiles >= 4 * threads;
+    if (is_even) return;
+    if (call->options.window)
+        job->first_key = tki_block_start(
+            tki_max(tki_max(call->keys - call->queries, 0) - call->options.window, 0));
+    tki_arena state = {0};
+    tki_take_attended(call, &state);
+    const int64_t blocks = tki_ceil_div(call->keys - job->first_key, TKI_KEY_BLOCK);
+    const double bytes = (double)blocks * (double)job->tiles * (double)state.used;
+    /* With many rows the sums are as large as the keys, and pay only if threads would idle. */
+    const bool pays = call->form->loads_vectors || 2 * job->tiles <= threads;
+    if (blocks < 2 || !pays || bytes > (double)threads * KEPT_BYTES_PER_THREAD) return;
+    job->blocks = blocks;
+    job->state_bytes = state.used;
+}
+
+tk_status tk_private_attention(tk_context *ctx, const tk_view *q, const tk_view *k,
+                               const tk_view *v, const tk_view *mask,
+                               const tk_private_attention_options *options, const tk_view *out) {
+    if (tki_is_empty(out)) return TK_OK;
+    TKI_TEAM(team, ctx);
+    const bool f64 = tki_is_f64(q) || tki_is_f64(k) || tki_is_f64(v) || tki_is_f64(out);
+    attention_job job = {{tki_kernels_for(f64), NULL, q, k, v, mask, out, *options}};
+    describe(&job.call);
+    job.tiles = job.call.key_heads * job.call.tiles_in_group;
+    for (int back = 3; back < out->rank; back++) job.tiles *= tki_size_from_end(out, back);
+
+    const double nanoseconds = tile_nanoseconds(&job.call) * (double)job.tiles;
+    int threads = tki_threads_for(team, nanoseconds);
+    consider_sharing_keys(&job, threads);
+    const int64_t units = job.tiles * tki_max(job.blocks, 1);
+    threads = (int)tki_min(threads, units);
+    job.tasks = threads == 1 ? 1 : (int64_t)fmin((double)units, nanoseconds / TASK_NANOSECONDS);
+    if (job.blocks) job.tasks = tki_min(job.tasks, 4 * threads);
+
+    tki_arena worker = {0};
+    tki_take_tile_buffers(&(tki_attention_tile){0}, &job.call, &worker);
+    job.worker_bytes = worker.used;
+    int64_t total = 0;
+    tki_reserve(&total, threads, job.worker_bytes);
+    const int64_t states_at = tki_reserve(&total, job.tiles * job.blocks, job.state_bytes);
+    job.workers = tki_scratch_acquire(total);
+    if (!job.workers) return TK_ERR_MEMORY;
+    job.states = job.workers + states_at;
+
+    tki_parallel_for(team, threads, job.tasks, job.blocks ? run_blocks : run_tiles, &job);
+    if (job.blocks) {
+        const double merging = (double)(units * job.state_bytes) * 0.1;
+        tki_parallel_for(team, (int)tki_min(threads, tki_threads_for(team, merging)), job.tiles,
+                         merge_blocks, &job);
+    }
+    tki_scratch_release(job.workers);
+    return TK_OK;
+}
