@@ -12,7 +12,6 @@
 #include "affinity.h"
 
 /* Before glibc 2.34 these are in libdl, which nobody should have to link for this. */
-#pragma weak dlopen
 #pragma weak dlsym
 #pragma weak dlclose
 
@@ -58,11 +57,15 @@ static void add_places(void *runtime, const tki_cpu_mask *own, tki_cpu_mask *cpu
 static void add_openmp_places(const tki_cpu_mask *own, tki_cpu_mask *cpus) {
     const bool binds = getenv("OMP_PROC_BIND") || getenv("OMP_PLACES") ||
                        getenv("GOMP_CPU_AFFINITY") || getenv("KMP_AFFINITY");
+    if (!binds || !dlsym || !dlclose) return;
+    /* Looked up, since glibc warns of any static program that names it. */
+    void *(*open_library)(const char *, int) =
+        (void *(*)(const char *, int))dlsym(RTLD_DEFAULT, "dlopen");
     runtime_search search;
-    for (int index = 0; binds && dlopen && dlsym && dlclose; index++) {
+    for (int index = 0; open_library; index++) {
         search.skipped = index;
         if (!dl_iterate_phdr(find_openmp, &search)) return;
-        void *runtime = dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
+        void *runtime = open_library(search.path, RTLD_LAZY | RTLD_NOLOAD);
         if (!runtime) continue;
         add_places(runtime, own, cpus);
         dlclose(runtime);

@@ -26,13 +26,10 @@ print((default, sorted(os.sched_getaffinity(0)), sorted(os.sched_getaffinity(int
 """
 
 
-@pytest.fixture(params=["libgomp", "torch"])
-def load_openmp(request):
-    if request.param == "torch" and importlib.util.find_spec("torch"):
-        return "import torch"
-    if request.param == "libgomp" and (path := ctypes.util.find_library("gomp")):
-        return f"import ctypes; ctypes.CDLL({path!r})"
-    return pytest.skip(f"needs {request.param}")
+@pytest.fixture
+def load_openmp():
+    path = ctypes.util.find_library("gomp") or pytest.skip("needs libgomp")
+    return f"import ctypes; ctypes.CDLL({path!r})"
 
 
 def report(*steps, **variables):
@@ -48,6 +45,11 @@ def test_workers_use_the_cpus_of_the_process(load_openmp, first):
     default, main, worker = report(first, load_openmp, OMP_PROC_BIND="true")
     assert main == CPUS[:1]
     assert (default, worker) == (report()[0], CPUS)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
+def test_the_runtime_that_torch_brings():
+    assert report("import torch", OMP_PROC_BIND="true")[1:] == (CPUS[:1], CPUS)
 
 
 def test_places_bind_as_well(load_openmp):
