@@ -22,6 +22,8 @@ def activations() -> Iterator[Case]:
                 ORT: ort_chain(x, kind.capitalize()),
                 "torch": partial(TORCH_ACTIVATIONS[kind], torch.from_numpy(x)),
             }
+            if kind == "tanh":
+                peers["NumPy"] = partial(np.tanh, x)
             ours = partial(tk.activation, x, kind)
             yield Case(f"{kind} {size}", ours, peers, 1e-5, bytes_moved=2 * x.nbytes)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import formulas
 import numpy as np
 import torch
 from harness import Array, Call, Case
@@ -144,31 +145,11 @@ def elementwise(draw: Draw) -> Case:
     return draw.alike(tk.elementwise, *peers, *map(draw.array, shapes), then=[op])
 
 
-def numpy_softmax(x: Array, axis: int) -> Array:
-    result = x - x.max(axis, keepdims=True)
-    np.exp(result, out=result)
-    result /= result.sum(axis, keepdims=True)
-    return result  # type: ignore[no-any-return]
-
-
 def softmax(draw: Draw) -> Case:
     x = draw.array(draw.shape())
     axis = draw.note("axis", draw.choice(-1, *range(x.ndim)))
-    numpy = None if x.dtype == np.float16 else partial(numpy_softmax, axis=axis)
+    numpy = None if x.dtype == np.float16 else partial(formulas.softmax, axis=axis)
     return draw.alike(partial(tk.softmax, axis=axis), numpy, partial(torch.softmax, dim=axis), x)
-
-
-def numpy_rms_norm(x: Array, weight: Array) -> Array:
-    squares = np.einsum("...i,...i", x, x)[..., None]
-    result = x * (1 / np.sqrt(squares / x.shape[-1] + 1e-5))
-    result *= weight
-    return result  # type: ignore[no-any-return]
-
-
-def numpy_layer_norm(x: Array, weight: Array, bias: Array) -> Array:
-    result = numpy_rms_norm(x - x.mean(-1, keepdims=True), weight)
-    result += bias
-    return result
 
 
 def layer_norm(draw: Draw) -> Case:
@@ -176,7 +157,7 @@ def layer_norm(draw: Draw) -> Case:
     row = x.shape[-1:]
     return draw.alike(
         tk.layer_norm,
-        None if x.dtype == np.float16 else numpy_layer_norm,
+        None if x.dtype == np.float16 else formulas.layer_norm,
         lambda x, weight, bias: torch.layer_norm(x, row, weight, bias),
         *(x, draw.array(row), draw.array(row)),
     )
@@ -187,15 +168,10 @@ def rms_norm(draw: Draw) -> Case:
     row = x.shape[-1:]
     return draw.alike(
         tk.rms_norm,
-        None if x.dtype == np.float16 else numpy_rms_norm,
+        None if x.dtype == np.float16 else formulas.rms_norm,
         lambda x, weight: torch.rms_norm(x, row, weight, 1e-5),
         *(x, draw.array(row)),
     )
-
-
-def turned_halves(join: Any, x: Any, cos: Any, sin: Any) -> Any:
-    a, b = x[..., : cos.shape[-1]], x[..., cos.shape[-1] :]
-    return join((a * cos - b * sin, a * sin + b * cos), -1)
 
 
 def rotary(draw: Draw) -> Case:
@@ -203,18 +179,10 @@ def rotary(draw: Draw) -> Case:
     angles = (*(draw.choice(size, 1) for size in outer), pairs)
     return draw.alike(
         tk.rotary,
-        partial(turned_halves, np.concatenate),
-        partial(turned_halves, torch.cat),
+        partial(formulas.turned_halves, np.concatenate),
+        partial(formulas.turned_halves, torch.cat),
         *map(draw.array, ((*outer, 2 * pairs), angles, angles)),
     )
-
-
-def numpy_top_k(x: Array, k: int, axis: int = -1) -> tuple[Array, Array]:
-    length = x.shape[axis]
-    found = np.argpartition(x, length - k, axis).take(np.arange(length - k, length), axis)
-    values = np.take_along_axis(x, found, axis)
-    order = np.argsort(-values, axis)
-    return np.take_along_axis(values, order, axis), np.take_along_axis(found, order, axis)
 
 
 def top_k(draw: Draw) -> Case:
@@ -224,7 +192,7 @@ def top_k(draw: Draw) -> Case:
     k = draw.note("k", draw.size(x.shape[axis]))
     return draw.alike(
         lambda x: tk.top_k(x, k, axis)[0],
-        lambda x: numpy_top_k(x, k, axis)[0],
+        lambda x: formulas.top_k(x, k, axis)[0],
         lambda x: torch.topk(x, k, axis)[0],
         x,
         exact=True,

@@ -26,6 +26,9 @@ void tki_move_block(const tki_kernels *kernels, int64_t rows, int64_t columns, t
         kernels->copy(rows, columns, tki_type_size(to.type), &from, &to);
         return;
     }
+    if (from.row_stride == columns * from.column_stride &&
+        to.row_stride == columns * to.column_stride)
+        columns *= rows, rows = 1;
     if (tki_has_contiguous_rows(from) && tki_has_contiguous_rows(to) &&
         (rows == 1 || columns >= RELAY_SIDE || columns % kernels->lanes == 0)) {
         kernels->convert(rows, columns, &from, &to);

@@ -118,10 +118,11 @@ cpdef rotary(cnp.ndarray x, cnp.ndarray cos, cnp.ndarray sin, bint interleaved, 
     succeeded(status)
 
 
-def top_k(cnp.ndarray x, int axis, bint largest, cnp.ndarray values, cnp.ndarray indices, /):
+cpdef top_k(cnp.ndarray x, int axis, bint largest, cnp.ndarray values, cnp.ndarray indices):
     cdef tk_view[3] views
     source = with_last_axis(views, x, axis)
-    best, places = with_last_axis(views + 1, values, axis), with_last_axis(views + 2, indices, axis)
+    best = with_last_axis(views + 1, values, axis)
+    places = with_last_axis(views + 2, indices, axis)
     with nogil:
         status = tk_private_top_k(NULL, source, largest, best, places)
     succeeded(status)

@@ -153,3 +153,23 @@ def quick_rotary(x, cos, sin, interleaved, out, dtype, /):
         return None
     rotary(<cnp.ndarray>x, <cnp.ndarray>cos, <cnp.ndarray>sin, interleaved, result)
     return result
+
+
+cdef object INDEX_TYPE = cnp.PyArray_DescrFromType(cnp.NPY_INT64)
+
+
+def quick_top_k(x, k, axis, largest, /):
+    if not (is_plain(x) and type(k) is int and type(largest) is bool):
+        return None
+    cdef cnp.ndarray array = <cnp.ndarray>x
+    cdef int rank = cnp.PyArray_NDIM(array), place = plain_axis(axis, rank)
+    cdef cnp.npy_intp[64] sizes
+    if place < 0 or not 0 <= k <= cnp.PyArray_DIM(array, place):
+        return None
+    memcpy(sizes, cnp.PyArray_DIMS(array), rank * sizeof(cnp.npy_intp))
+    sizes[place] = k
+    values, indices = quick_array(rank, sizes, dtype_of(x)), quick_array(rank, sizes, INDEX_TYPE)
+    if values is None or indices is None:
+        return None
+    top_k(array, place, largest, values, indices)
+    return values, indices

@@ -31,3 +31,6 @@ def quick_rms_norm(
 def quick_rotary(
     x: object, cos: object, sin: object, interleaved: object, out: object, dtype: object, /
 ) -> Array | None: ...
+def quick_top_k(
+    x: object, k: object, axis: object, largest: object, /
+) -> tuple[Array, Array] | None: ...

@@ -34,14 +34,16 @@ def top_k(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> tupl
     >>> tk.top_k([1, 7, 5, 7], 3)
     (array([7., 7., 5.]), array([1, 3, 2]))
     """
+    result = _tensorkit.quick_top_k(x, k, axis, largest)
+    if result is not None:
+        return result
     source = float_array("x", x)
     shape = list(source.shape)
     axis = normalized_axis(axis, len(shape))
     k = integer("k", k)
     if not 0 <= k <= shape[axis]:
         raise ArgumentError(f"k must be in [0, {shape[axis]}], the length of the axis, got {k}")
-    if type(largest) is not bool:
-        largest = flag("largest", largest)
+    largest = flag("largest", largest)
     shape[axis] = k
     values, indices = new_array(tuple(shape), source.dtype), new_array(tuple(shape), _INT64)
     _tensorkit.top_k(source, axis, largest, values, indices)

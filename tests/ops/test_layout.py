@@ -250,3 +250,40 @@ def test_errors_of_functions_with_no_out():
         tk.unpack(OBJECTS)
     with refused(tk.ShapeError, r"^shapes\[1\] .*negative"):
         tk.broadcast_shapes((1,), (-1,))
+
+
+@pytest.mark.parametrize("shape", [(2**40, 0), (2**33, 2)])
+def test_unpack_refuses_too_many_parts(shape):
+    with pytest.raises(tk.ArgumentError, match=f"parts of x along axis 0 .*got {shape[0]}"):
+        tk.unpack(np.broadcast_to(np.float32(1), shape))
+
+
+def test_unpack_asks_for_all_its_memory_at_once():
+    with pytest.raises(MemoryError, match=r"parts of x .*GiB"):
+        tk.unpack(np.broadcast_to(np.float32(1), (2**30, 2**25)))
+
+
+def test_pack_lists_no_part_of_an_array():
+    assert tk.pack(np.zeros((2**40, 0), np.float32), -1).shape == (0, 2**40)
+    with pytest.raises(MemoryError, match="PiB"):
+        tk.pack(np.broadcast_to(np.float32(1), (2**53, 2)))
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [range(2**40), range(2**70), np.broadcast_to(np.array(b"a"), (2**33, 2))],
+    ids=["range", "longer range", "text"],
+)
+def test_pack_refuses_too_many_parts(arrays):
+    with pytest.raises(tk.ArgumentError, match=r"^arrays must number"):
+        tk.pack(arrays)
+
+
+@pytest.mark.parametrize("dtype", ["u2", "f4", "f8"])
+def test_narrow_transposes_fills_and_alternate_elements(isa, dtype):
+    for short in range(1, 19):
+        for long in (short, 17, 33, 130):
+            x = random_bytes((short, long + 2), dtype)
+            repeated = np.broadcast_to(x[:, :1], x.shape)
+            for view in (x.T, x[:, 1:].T, x.T.copy().T, x[:, ::2], x[::-1, 1::2], repeated):
+                assert_same_bits(tk.transpose(view, (0, 1)), view.copy())

@@ -204,7 +204,7 @@ INLINE void totals_across(const tki_row_operands *operands, norm_lines lines, bo
                 const vec d = sums && squares ? gap_from(value, scale, vec_load(lines.highs + at))
                                               : value * scale;
                 real *first = lines.sums + slot + at, *second = lines.squares + slot + at;
-                prefetch_line(x + at, o.x);
+                prefetch_line(&o, x + at, o.x.stride);
                 if (sums) vec_store(first, (term < SLOTS ? ZERO : vec_load(first)) + d);
                 if (squares)
                     vec_store(second, vec_fma(d, d, term < SLOTS ? ZERO : vec_load(second)));
@@ -289,7 +289,7 @@ INLINE void norm_across(const tki_row_operands *operands, bool centers) {
             vec y = normalized(vec_load_some(x + at, o.rows - at), vec_load(lines.scales + at),
                                vec_load(lines.highs + at), vec_load(lines.lows + at),
                                vec_load(lines.inverses + at), centers);
-            prefetch_line(x + at, o.x);
+            prefetch_line(&o, x + at, o.x.stride), prefetch_line(&o, out + at, o.out.stride);
             if (weight) y *= factor;
             if (bias) y += offset;
             vec_store_some(out + at, y, o.rows - at);

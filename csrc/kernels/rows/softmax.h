@@ -117,7 +117,7 @@ static void maxima_across(const tki_row_operands *operands, real *maxima) {
         const real *x = row_of(o.x, column),
                    *next = row_of(o.x, tki_min(column + 1, o.columns - 1));
         for (int64_t at = 0; at < o.rows; at += LANES) {
-            prefetch_line(x + at, o.x), prefetch_line(next + at, o.x);
+            prefetch_line(&o, x + at, o.x.stride), prefetch_line(&o, next + at, o.x.stride);
             const vec best =
                 vec_at_least(vec_load(maxima + at), vec_load_some(x + at, o.rows - at));
             vec_store(maxima + at, vec_at_least(best, vec_load_some(next + at, o.rows - at)));
@@ -141,10 +141,10 @@ static void exponentials_across(const tki_row_operands *operands, softmax_lines 
             for (int64_t at = 0; at < o.rows; at += LANES) {
                 const vec e =
                     vec_exp(vec_load_some(x + at, o.rows - at) - vec_load(lines.shifts + at));
-                prefetch_line(x + at, o.x);
+                prefetch_line(&o, x + at, o.x.stride);
                 vec_store(slot + at, term < SLOTS ? e : vec_load(slot + at) + e);
                 if (!out.data) continue;
-                prefetch_line(row_of(out, start + term) + at, out);
+                prefetch_line(&o, row_of(out, start + term) + at, out.stride);
                 vec_store_some(row_of(out, start + term) + at, e, o.rows - at);
             }
         }
@@ -179,7 +179,7 @@ static void softmax_across(const tki_row_operands *operands) {
         real *out = row_of(o.out, column);
         for (int64_t at = 0; at < o.rows; at += LANES) {
             const vec e = vec_load_some(out + at, o.rows - at);
-            prefetch_line(out + at, (tki_rows){NULL, -o.out.stride});
+            prefetch_line(&o, out + at, -o.out.stride);
             vec_store_some(out + at, e * vec_load(lines.scales + at), o.rows - at);
         }
     }

@@ -39,9 +39,10 @@ INLINE real *take_lines(line_supply *supply, int64_t count) {
 
 INLINE double *take_doubles(line_supply *supply) { return (double *)take_lines(supply, 2); }
 
-/* Lines far apart are more streams than the CPU can follow. */
-INLINE void prefetch_line(const real *place, tki_rows lines) {
-    prefetch(place, 4 * lines.stride * (int64_t)sizeof(real));
+/* Lines far apart are more streams than the CPU can follow. If there are many, this fetches from
+ * the line that is due soon; if few, from the next tile. */
+INLINE void prefetch_line(const tki_row_operands *o, const real *place, int64_t stride) {
+    prefetch(place, (o->columns > 32 ? 4 * stride : o->rows) * (int64_t)sizeof(real));
 }
 
 INLINE void add_slots(real *slots, int64_t width, int64_t used, int to, int from, int count) {
