@@ -21,16 +21,18 @@ import peers
 import pointwise_cases
 import report
 import spline_cases
+import splinecnn_cases
 import sweeps
 from harness import OURS, Family, Result, measure
 
 import tensorkit as tk
 
-PEER_PACKAGES = ("numpy", "torch", "onnxruntime", "numexpr", "scipy", "torch-spline-conv")
+PEER_PACKAGES = ("numpy", "torch", "onnxruntime", "numexpr", "scipy")
 STUDIES = {
     "threads": sweeps.threads,
     "cliffs": sweeps.cliffs,
     "memory with out": memory.with_out,
+    "graph building": splinecnn_cases.graph_building,
     "large graphs": memory.large_graphs,
 }
 
@@ -48,6 +50,8 @@ def families(cora: Path | None) -> list[Family]:
         Family("transpose", 3, 1.5, layout_cases.transposes),
         Family("broadcast, pack", 2, 0.95, layout_cases.broadcasts_and_packs),
         Family("all-MiniLM-L6-v2", 1.2, 1.0, minilm_cases.end_to_end),
+        Family("SplineCNN, against plain PyTorch", 4, 1.3, splinecnn_cases.against_plain_torch),
+        Family("SplineCNN, against Conv2d", 0.5, None, splinecnn_cases.against_conv2d),
         Family("spline basis", 20, 8, spline_cases.basis),
         Family("spline conv, against SciPy", 2.5, 1.2, partial(spline_cases.against_scipy, cora)),
         Family("spline conv, against torch", 300, None, partial(spline_cases.against_torch, cora)),

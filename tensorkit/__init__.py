@@ -16,14 +16,10 @@ from ._ops.rotary import rotary
 from ._ops.rows import layer_norm, rms_norm, softmax
 from ._ops.top_k import top_k
 from ._runtime import get_include, get_library_dir, get_num_threads, runtime_info, set_num_threads
-from ._spline.basis import (
-    spline_basis,
-    spline_basis_backward,
-    spline_weighting,
-    spline_weighting_backward,
-)
+from ._spline.basis import spline_basis, spline_basis_backward
 from ._spline.conv import SplineConvGrads, spline_conv, spline_conv_backward
 from ._spline.graph import SplineGraph
+from ._spline.weighting import spline_weighting, spline_weighting_backward
 from .errors import ArgumentError, BoundsError, DTypeError, ShapeError, TensorkitError
 
 # threadpoolctl is optional, and before 3.2 has no way to register a library.

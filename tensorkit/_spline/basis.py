@@ -118,6 +118,3 @@ def spline_basis_backward(
     if not _tensorkit.spline_basis_backward(grad, points, *spline, was_float64, result):
         raise pseudo_error(points, spline)
     return result
-
-
-from .weighting import spline_weighting, spline_weighting_backward  # noqa: E402, F401

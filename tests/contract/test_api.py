@@ -43,8 +43,12 @@ def test_the_comparison_allows_only_additions(current, is_kept):
     assert (broken_promises(["f(a, b=1, *, c=2)"], [current]) == []) == is_kept
 
 
+def test_a_parameter_may_gain_a_default():
+    assert broken_promises(["f(a, b, *, c)"], ["f(a, b=1, *, c=2)"]) == []
+
+
 def test_nothing_public_is_outside_all():
-    submodules = {"errors", "torch"}
+    submodules = {"errors", "pyg", "torch"}
     assert {name for name in vars(tk) if name[0] != "_"} - submodules == set(tk.__all__)
     assert all(getattr(tk, name).__doc__ for name in tk.__all__)
 

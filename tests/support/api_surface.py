@@ -70,11 +70,16 @@ def _parameters(line):
 
 
 def _extends(new, old):
-    """Whether a Python signature only has more parameters, each with a default."""
+    """Whether a Python signature only has more defaults, and more parameters with defaults."""
     name = old.partition("(")[0]
     if " " in name or "(" not in old or not new.startswith(name + "("):
         return False
     (positional, named), (old_positional, old_named) = _parameters(new), _parameters(old)
+    required = {name for name, default in old_positional + old_named if default is None}
+    positional, named = (
+        [(name, None if name in required else default) for name, default in parameters]
+        for parameters in (positional, named)
+    )
     everything, before = set(positional + named), set(old_positional + old_named)
     return (
         positional[: len(old_positional)] == old_positional
