@@ -20,6 +20,7 @@ import minilm_cases
 import peers
 import pointwise_cases
 import report
+import row_cases
 import spline_cases
 import splinecnn_cases
 import sweeps
@@ -47,6 +48,9 @@ def families(cora: Path | None) -> list[Family]:
         Family("activations", 1.2, 0.7, pointwise_cases.activations),
         Family("scaled elementwise, gradients", 1.5, 1.0, pointwise_cases.elementwise),
         Family("softmax, layer norm", 1.0, None, pointwise_cases.rows),
+        Family("rms_norm, rotary", 3, None, row_cases.norms_and_rotations),
+        Family("top_k", 4, None, row_cases.top_k),
+        Family("awkward rows and values", 1.5, 0.8, row_cases.awkward),
         Family("transpose", 3, 1.5, layout_cases.transposes),
         Family("broadcast, pack", 2, 0.95, layout_cases.broadcasts_and_packs),
         Family("all-MiniLM-L6-v2", 1.2, 1.0, minilm_cases.end_to_end),

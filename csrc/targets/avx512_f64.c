@@ -3,7 +3,7 @@
 #if TKI_X86
 #define REAL_BITS 64
 #define TARGET tki_avx512_f64
-#define COPY_KERNEL tki_avx2_copy
+#define COPY_KERNEL tki_avx512_copy
 #define SIMD_HEADER "avx512.h"
 #include "../kernels/instantiate.h"
 #endif
