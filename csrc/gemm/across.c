@@ -7,9 +7,11 @@ enum { MOST_SIDE = 8, LEAST_ITEMS = 8, LEAST_ROWS = 64 };
 /* With one b, the rows of a are the products. */
 static bool is_by_row(const tki_gemm *g) { return g->m >= LEAST_ROWS; }
 
-bool tki_suits_across(const tki_gemm *g) {
+bool tki_suits_across(const tki_gemm *g, bool has_rival) {
     const tk_prepacked *packed = g->prepacked;
     if (g->k > TKI_SHORT_DEPTH || (packed && (packed->format || g->n > packed->panel_columns)))
+        return false;
+    if (has_rival && (is_by_row(g) ? g->n > 1 || g->k > 4 : g->m * g->n > 4 || g->k > 4))
         return false;
     /* The tile wastes most of its lanes on a narrow b, but moves a and c less. */
     if (is_by_row(g)) return g->n <= 2 || (2 * g->n <= g->kernels->lanes && g->k * g->n <= 32);

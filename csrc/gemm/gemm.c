@@ -11,6 +11,8 @@ static void run(tki_gemm *g, tki_team *team, tki_gemm_data data, char *scratch) 
     g->scratch = scratch;
     if (g->method == TKI_INTEGER)
         tki_run_integer(g, team);
+    else if (g->method == TKI_SMALL)
+        tki_run_small(g, team);
     else if (g->method == TKI_TINY)
         tki_run_across(g, team);
     else

@@ -26,9 +26,14 @@ void tki_run_integer(const tki_gemm *g, tki_team *team);
 /* The longest chain that runs across the batch. Only a longer k is summed as dot products. */
 enum { TKI_SHORT_DEPTH = 32 };
 
-bool tki_suits_across(const tki_gemm *g);
+/* `has_rival` says that tki_suits_small too. */
+bool tki_suits_across(const tki_gemm *g, bool has_rival);
 void tki_plan_across(tki_gemm *g, tki_team *team);
 void tki_run_across(const tki_gemm *g, tki_team *team);
+
+bool tki_suits_small(const tki_gemm *g);
+void tki_plan_small(tki_gemm *g, tki_team *team);
+void tki_run_small(const tki_gemm *g, tki_team *team);
 
 /* Every other method works on pieces. */
 void tki_plan_pieces(tki_gemm *g, tki_team *team);
@@ -45,6 +50,9 @@ typedef struct {
 typedef void tki_block_method(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t depth,
                               const tki_epilogue *epilogue);
 tki_block_method tki_multiply_tiles, tki_multiply_streamed, tki_multiply_dots;
+
+/* Rows of b that are read side by side where they lie: about what the CPU can prefetch. */
+enum { TKI_SLICE_DEPTH = 16 };
 
 /* How many rows of a the dot products stage at a time. */
 enum { TKI_DOT_ROWS = 32 };

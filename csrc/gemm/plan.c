@@ -65,7 +65,8 @@ static tki_gemm_method tile_method(const tki_gemm *g) {
     }
     if (!tki_is_ready(kernels, g->b) || g->n < kernels->lanes) return TKI_B_COPIED;
     const int64_t span = tki_min(g->k, kernels->gemm->block_depth) * tki_abs(g->b.row_stride);
-    if (span <= tki_tuning_table().in_place_bytes) return TKI_B_IN_PLACE;
+    if (span <= tki_tuning_table().in_place_bytes || (are_few(g, g->m) && g->k <= TKI_SLICE_DEPTH))
+        return TKI_B_IN_PLACE;
     return are_few(g, g->m) ? TKI_B_IN_SLICES : TKI_B_COPIED;
 }
 
@@ -80,7 +81,9 @@ static tki_gemm_method choose_method(tki_gemm *g) {
         if (g->m > 1) transpose_problem(g);
         return TKI_STREAMED;
     }
-    if (tki_suits_across(g)) return TKI_TINY;
+    const bool small = tki_suits_small(g);
+    if (tki_suits_across(g, small)) return TKI_TINY;
+    if (small) return TKI_SMALL;
     if (gains_by_transposing(g)) transpose_problem(g);
     return tile_method(g);
 }
@@ -112,6 +115,8 @@ void tki_gemm_plan(tki_gemm *g, tki_team *team, bool f64, const tk_view *a, cons
     g->method = choose_method(g);
     if (g->method == TKI_INTEGER)
         tki_plan_integer(g, team);
+    else if (g->method == TKI_SMALL)
+        tki_plan_small(g, team);
     else if (g->method == TKI_TINY)
         tki_plan_across(g, team);
     else

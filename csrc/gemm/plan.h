@@ -16,16 +16,13 @@ typedef enum {
     TKI_B_COPIED,    /* copied into panels, a block at a time */
     TKI_B_PREPACKED, /* in panels that the kernel reads */
     TKI_B_WIDENED,   /* in panels of another type or format, converted a block at a time */
+    TKI_SMALL,       /* small products, on a tile one vector wide */
     TKI_TINY,        /* many tiny products, one in each lane */
     /* A chain for each lane. */
     TKI_STREAMED, /* a is one row, so b is read once */
     TKI_DOTS,     /* b has too few columns to fill a vector */
     TKI_INTEGER,  /* quantised panels, by the integer kernels */
 } tki_gemm_method;
-
-typedef struct {
-    int64_t size, a_stride, b_stride, c_stride;
-} tki_batch_axis;
 
 typedef struct {
     const tki_kernels *kernels;

@@ -1,9 +1,6 @@
 /* A block of a product on the register tile: brings a and b into the forms that it reads. */
 #include "methods.h"
 
-/* Rows of b that are read side by side where they lie: about what the CPU can prefetch. */
-enum { SLICE_DEPTH = 16 };
-
 /* Prepacked panels as `real`. For float64 arithmetic, each also splits into narrower ones. */
 static void widen_block(const tki_gemm *g, int64_t top, int64_t depth, int64_t first,
                         int64_t columns, char *to) {
@@ -80,8 +77,8 @@ static void multiply_in_slices(const tki_gemm *g, tki_product product, char *sum
     const int64_t size = g->kernels->size;
     product.c = (tki_rows){sums, product.columns};
     product.epilogue = (tki_epilogue){.alpha = 1};
-    for (int64_t top = 0; top < whole.depth; top += SLICE_DEPTH) {
-        product.depth = tki_min(SLICE_DEPTH, whole.depth - top);
+    for (int64_t top = 0; top < whole.depth; top += TKI_SLICE_DEPTH) {
+        product.depth = tki_min(TKI_SLICE_DEPTH, whole.depth - top);
         product.a = (const char *)whole.a + top * whole.a_depth_stride * size;
         product.b = (const char *)whole.b + top * whole.b_depth_stride * size;
         product.resumes = top > 0;

@@ -81,6 +81,14 @@ CALLS = {
     "gemm prepacked": Call(
         tk.gemm, {"a": "nn"}, lambda n: {"b": tk.prepack(uniform((n, n)), dtype="f2")}
     ),
+    "gemm quantised": Call(
+        tk.gemm, {"a": "nn"}, lambda n: {"b": tk.prepack(uniform((n, n)), format="q4_k")}
+    ),
+    "gemm dequantised": Call(
+        tk.gemm,
+        {"a": "nn"},
+        lambda n: {"b": tk.prepack(uniform((n, n)), format="q6_k", compute="float32")},
+    ),
     "prepack": Call(_through_prepack, {"b": "nn"}),
     "activation": Call(tk.activation, {"x": "nn"}, lambda n: {"kind": "gelu"}),
     "slope from x": Call(

@@ -30,6 +30,11 @@ typedef struct {
     int64_t upcoming_bytes;
 } tki_product;
 
+/* Strides are in bytes. */
+typedef struct {
+    int64_t size, a_stride, b_stride, c_stride;
+} tki_batch_axis;
+
 /* sums += x @ matrix, where the matrix is depth x columns and has a unit stride on one axis.
  * Either way term p goes to FMA chain p % lanes, and the chains are added pairwise.
  * The matrix is no wider a type than `real`. */
@@ -48,6 +53,9 @@ typedef struct {
     /* Writes b, which has contiguous rows, as zero-padded panels of depth x tile_columns. */
     void (*fill_panels)(int64_t depth, int64_t columns, const tki_matrix *b, void *panels);
     void (*multiply)(const tki_product *product);
+    /* The same for a batch, with no activation. b is `real`, in contiguous rows that need no
+     * padding. */
+    void (*multiply_small)(const tki_product *first, const tki_batch_axis *batch);
     void (*multiply_vector)(const tki_vector_product *product);
     /* sums = a @ transpose(b), in multiply_vector's order. */
     void (*multiply_dots)(int64_t rows, int64_t columns, int64_t depth, tki_rows a, tki_rows b,

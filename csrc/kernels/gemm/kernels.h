@@ -4,6 +4,7 @@
 #include "multiply.h"
 #include "multiply_across.h"
 #include "multiply_dots.h"
+#include "multiply_small.h"
 #include "multiply_vector.h"
 
 const tki_gemm_kernels TARGET_NAME(gemm) = {
@@ -12,6 +13,7 @@ const tki_gemm_kernels TARGET_NAME(gemm) = {
     .block_depth = BY_PRECISION(384, 256), /* a strip of a stays in L1 beside the stream of b */
     .fill_panels = fill_panels,
     .multiply = multiply,
+    .multiply_small = multiply_small,
     .multiply_vector = multiply_vector,
     .multiply_dots = multiply_dots,
     .multiply_lone_dot = multiply_lone_dot,

@@ -64,12 +64,16 @@ INLINE void multiply_step(cursor *at, int rows, int vectors, tk_dtype type,
     __asm__("" : "+r"(at->a), "+r"(at->b));
 }
 
-INLINE void store_tile(const tki_product *p, const strip *s, int rows, int vectors, int64_t column,
-                       vec sums[BUSY_SUMS][TILE_ROWS]) {
+INLINE void store_tile(const tki_product *p, const strip *s, int rows, int vectors, tk_dtype type,
+                       int64_t column, vec sums[BUSY_SUMS][TILE_ROWS]) {
     const int64_t left = p->columns - column;
-    if (left < vectors * LANES && vectors == 1) {
-        store_column(p, s->c, rows, column, left, sums[0], p->epilogue.beta != 0);
-    } else if (left < vectors * LANES) {
+    if (type == REAL_TYPE && vectors <= TILE_VECTORS && left < vectors * LANES) {
+        /* Such a tile is no wider than it need be, so only its last vector is partial. */
+        UNROLL for (int v = 0; v < vectors; v++) {
+            const int64_t count = v < vectors - 1 ? LANES : left & (LANES - 1);
+            store_column(p, s->c, rows, column + v * LANES, count, sums[v], p->epilogue.beta != 0);
+        }
+    } else if (vectors <= TILE_VECTORS && left < vectors * LANES) {
         edge_tile tile;
         UNROLL for (int i = 0; i < rows; i++) {
             tile.c[i] = s->c[i];
@@ -118,7 +122,7 @@ INLINE void multiply_tile(const tki_product *restrict p, strip *s, cursor at, in
     NO_UNROLL for (int steps = depth % STEPS_PER_PREFETCH; steps > 0; steps--) {
         multiply_step(&at, rows, vectors, type, sums);
     }
-    store_tile(p, s, rows, vectors, column, sums);
+    store_tile(p, s, rows, vectors, type, column, sums);
 }
 
 INLINE void multiply_strip(const tki_product *restrict p, strip *s, cursor at, int rows,
