@@ -63,6 +63,15 @@ class Plain:
         targets = self.targets[:, None].expand_as(messages)
         return out.scatter_reduce(0, targets, messages, "amax", include_self=False)
 
+    @cached_property
+    def matrix(self) -> Tensor:
+        places = torch.stack([self.slots, self.terms[0]])
+        shape = (self.nodes * self.count, self.nodes)
+        return torch.sparse_coo_tensor(places, self.terms[3], shape).coalesce().to_sparse_csr()
+
+    def sparse_first(self, x: Tensor, weight: Tensor) -> Tensor:
+        return (self.matrix @ x).view(self.nodes, -1) @ weight.flatten(0, 1)
+
     def sums_first(self, x: Tensor, weight: Tensor) -> Tensor:
         if x.shape[1] == 1:  # index_add_ is many times faster on a vector than on a column
             terms = x[:, 0].index_select(0, self.terms[0]) * self.terms[3]
@@ -143,6 +152,8 @@ class Layer:
         peers = {"PyTorch, bmm first": self.plain(Plain.product_first)}
         if self.aggr != "max":
             peers["PyTorch, index_add_ first"] = self.plain(Plain.sums_first)
+        if self.aggr != "max" and not self.new_graphs:
+            peers["PyTorch, CSR first"] = self.plain(Plain.sparse_first)
         return Case(self.name, self.ours(), peers)
 
 

@@ -26,7 +26,7 @@ bool tki_suits_pairs(const tk_spline_graph *graph, const tk_view *weight) {
     if (weight->shape[0] > graph->num_edges * graph->spline.num_splines &&
         weight->shape[0] * in * out > FEW_WEIGHT_ELEMENTS)
         return true;
-    if (graph->aggregation == TK_AGGR_MAX) return in * out >= 32 * 32;
+    if (graph->aggregation == TK_AGGR_MAX) return in * out >= 56 * 56;
     return tki_min(in, out) >= 64 && in * out >= 256 * 256;
 }
 

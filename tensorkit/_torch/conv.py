@@ -8,8 +8,9 @@ that was copied on the way, as by a hook on saved tensors, finds nothing, and th
 
 import inspect
 import weakref
+from collections.abc import Sequence
 from itertools import compress
-from typing import Any, Sequence  # noqa: UP035  (the only Sequence that torch 2.6 takes)
+from typing import Any
 
 import numpy as np
 import torch
@@ -153,7 +154,12 @@ def _backward(
 
 
 _conv_backward = torch.library.custom_op(
-    "tensorkit::spline_conv_backward", _backward, mutates_args=()
+    "tensorkit::spline_conv_backward",
+    _backward,
+    mutates_args=(),
+    schema="(Tensor grad, bool[] wanted, Tensor ticket, Tensor x, Tensor? x_target, Tensor weight,"
+    " Tensor? root_weight, Tensor pseudo, Tensor edge_index, Tensor kernel_size,"
+    " Tensor is_open_spline, SymInt degree, str aggr, str flow) -> Tensor[]",
 )
 
 

@@ -1,7 +1,8 @@
 """The torch operators for weighting edges by their basis."""
 
+from collections.abc import Sequence
 from itertools import compress
-from typing import Any, Sequence  # noqa: UP035  (the only Sequence that torch 2.6 takes)
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,7 +23,12 @@ def _(x: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:
     return x.new_empty((x.shape[0], weight.shape[-1]), dtype=promoted_type(x, weight, basis))
 
 
-@torch.library.custom_op("tensorkit::spline_weighting_backward", mutates_args=())
+@torch.library.custom_op(
+    "tensorkit::spline_weighting_backward",
+    mutates_args=(),
+    schema="(Tensor grad, Tensor x, Tensor weight, Tensor basis, Tensor weight_index,"
+    " bool[] wanted) -> Tensor[]",
+)
 def _weighting_backward(
     grad: Tensor,
     x: Tensor,

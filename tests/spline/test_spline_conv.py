@@ -155,7 +155,7 @@ LAYERS = {
     "pairs": Layer(sources=20, edges=60, channels=(270, 260), kernel_size=(2, 2)),
     "pairs, on knots": Layer(targets=9, edges=30, channels=(260, 270), on_knots=0.7),
     "pairs, several batches": Layer(
-        sources=900, edges=5000, hub=0.3, channels=(32, 33), kernel_size=(2,)
+        sources=300, edges=4200, hub=0.3, channels=(56, 57), kernel_size=(2,)
     ),
     "unpadded weights": Layer(kernel_size=(150, 150), channels=(3, 2)),
     "mostly unused weights": Layer(kernel_size=(150, 150), channels=(5, 3)),

@@ -7,47 +7,65 @@
  * channels past the last whole vector go in smaller whole pieces. */
 typedef real piece4 __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real))));
 
-/* `count` channels of every term, from `channel` on. */
-INLINE void add_channels(const tki_slot_sums s, bool is_plain, int64_t channel, int count) {
+/* Each edge has several terms, so the CPU by itself looks only a few rows of x ahead. */
+enum { TERMS_AHEAD = 96 };
+
+INLINE real scale_of(const tki_slot_sums s, int64_t source) {
+    return s.source_scales ? ((const real *)s.source_scales)[source] : 1;
+}
+
+/* `vectors` vectors of every term, from `channel` on. An edge's terms share their row of x. */
+INLINE void add_vectors(const tki_slot_sums s, tk_dtype type, int64_t channel, int vectors) {
     const tki_slot_terms t = s.terms;
-    const real *x = (const real *)s.x.data + channel;
     real *out = (real *)s.out + channel;
-    for (int64_t term = 0; term < t.count; term++) {
-        const int64_t source = t.sources[term];
-        const real *from = x + source * s.x.stride;
-        real *to = out + (t.slots[term] - s.first_slot) * s.channels;
-        real scale = real_at(is_plain ? REAL_TYPE : t.coefficient_type, t.coefficients, term);
-        if (!is_plain && s.source_scales) scale *= ((const real *)s.source_scales)[source];
-        if (count >= LANES) {
-            UNROLL for (int at = 0; at < count; at += LANES) {
-                vec_store(to + at,
-                          vec_fma(vec_splat(scale), vec_load(from + at), vec_load(to + at)));
-            }
-        } else if (count >= 4) {
-            UNROLL for (int at = 0; at < count; at += 4) {
-                *(piece4 *)(to + at) += scale * *(const piece4 *)(from + at);
-            }
-        } else {
-            UNROLL for (int at = 0; at < count; at++) to[at] += scale * from[at];
+    for (int64_t term = 0; term < t.count;) {
+        const int32_t source = t.sources[term];
+        const real *later = row_of(s.x, t.sources[tki_min(term + TERMS_AHEAD, t.count - 1)]);
+        const real scale = scale_of(s, source);
+        vec x[4];
+        UNROLL for (int v = 0; v < vectors; v++) {
+            prefetch(later + channel, v * VECTOR_BYTES);
+            x[v] = scale * vec_load(row_of(s.x, source) + channel + v * LANES);
         }
+        do {
+            real *to = out + (t.slots[term] - s.first_slot) * s.channels;
+            const vec coefficient = vec_splat(real_at(type, t.coefficients, term));
+            UNROLL for (int v = 0; v < vectors; v++) {
+                vec_store(to + v * LANES, vec_fma(coefficient, x[v], vec_load(to + v * LANES)));
+            }
+        } while (++term < t.count && t.sources[term] == source);
     }
 }
 
-INLINE void add_all_channels(const tki_slot_sums s, bool is_plain) {
+/* The same for `count` channels, fewer than a vector's. */
+INLINE void add_pieces(const tki_slot_sums s, tk_dtype type, int64_t channel, int count) {
+    const tki_slot_terms t = s.terms;
+    for (int64_t term = 0; term < t.count; term++) {
+        const real *from = row_of(s.x, t.sources[term]) + channel;
+        real *to = (real *)s.out + channel + (t.slots[term] - s.first_slot) * s.channels;
+        const real scale = real_at(type, t.coefficients, term) * scale_of(s, t.sources[term]);
+        UNROLL for (int at = 0; at < count / 4 * 4; at += 4) {
+            *(piece4 *)(to + at) += scale * *(const piece4 *)(from + at);
+        }
+        UNROLL for (int at = 0; at < count % 4; at++) to[at] += scale * from[at];
+    }
+}
+
+INLINE void add_all_channels(const tki_slot_sums s, tk_dtype type) {
     int64_t at = 0;
-    for (; s.channels - at >= 4 * LANES; at += 4 * LANES) add_channels(s, is_plain, at, 4 * LANES);
-    if (s.channels - at >= 2 * LANES) add_channels(s, is_plain, at, 2 * LANES), at += 2 * LANES;
-    if (s.channels - at >= LANES) add_channels(s, is_plain, at, LANES), at += LANES;
-    if (LANES > 8 && s.channels - at >= 8) add_channels(s, is_plain, at, 8), at += 8;
-    if (LANES > 4 && s.channels - at >= 4) add_channels(s, is_plain, at, 4), at += 4;
-    if (LANES > 2 && s.channels - at == 3) add_channels(s, is_plain, at, 3);
-    if (LANES > 2 && s.channels - at == 2) add_channels(s, is_plain, at, 2);
-    if (s.channels - at == 1) add_channels(s, is_plain, at, 1);
+    for (; s.channels - at >= 4 * LANES; at += 4 * LANES) add_vectors(s, type, at, 4);
+    if (s.channels - at >= 2 * LANES) add_vectors(s, type, at, 2), at += 2 * LANES;
+    if (s.channels - at >= LANES) add_vectors(s, type, at, 1), at += LANES;
+    if (LANES > 8 && s.channels - at >= 8) add_pieces(s, type, at, 8), at += 8;
+    if (LANES > 4 && s.channels - at >= 4) add_pieces(s, type, at, 4), at += 4;
+    if (LANES > 2 && s.channels - at == 3) add_pieces(s, type, at, 3);
+    if (LANES > 2 && s.channels - at == 2) add_pieces(s, type, at, 2);
+    if (s.channels - at == 1) add_pieces(s, type, at, 1);
 }
 
 static void add_to_slots(const tki_slot_sums *s) {
-    if (s->terms.coefficient_type == REAL_TYPE && !s->source_scales)
-        add_all_channels(*s, true);
+    if (s->terms.coefficient_type == TK_F32)
+        add_all_channels(*s, TK_F32);
     else
-        add_all_channels(*s, false);
+        add_all_channels(*s, TK_F64);
 }
