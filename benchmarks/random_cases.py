@@ -1,7 +1,8 @@
-"""Draws a call of each public function, with its equivalents in NumPy and torch."""
+"""Draws a call of each public function that has an equivalent in NumPy or torch."""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -86,12 +87,12 @@ class Draw:
         return self.case(partial(ours, *arrays, *then), theirs, partial(in_torch, *tensors), exact)
 
 
-def _product_operands(draw: Draw) -> tuple[Array, Array]:
+def _product_operands(draw: Draw, least_side: int = 1) -> tuple[Array, Array]:
     draw.dtype = draw.choice(np.float32, np.float32, np.float64)
     draw.words = [np.dtype(draw.dtype).name]
     while True:
         batch, m, k, n = draw.shape(4, 3e8) if draw.choice(0, 0, 1) else (1, *draw.shape(3, 3e8))
-        if batch * max(m * k, k * n, m * n) <= MOST_ELEMENTS:
+        if batch * max(m * k, k * n, m * n) <= MOST_ELEMENTS and min(k, n) >= least_side:
             outer = (batch,) if batch > 1 else ()
             return draw.array((*outer, m, k)), draw.array((*draw.choice(outer, outer, ()), k, n))
 
@@ -253,9 +254,49 @@ def unpack(draw: Draw) -> Case:
     )
 
 
+def attention(draw: Draw) -> Case:
+    """With as many queries as keys, torch aligns a causal mask as we do."""
+    size, groups, sharing = draw.choice(16, 32, 64, 80, 128), draw.size(8), draw.size(4)
+    keys, causal = draw.size(512), draw.note("causal", draw.choice(False, True))
+    queries = keys if causal else draw.size(512)
+    shapes = (1, groups * sharing, queries, size), *[(1, groups, keys, size)] * 2
+    in_torch = partial(functional.scaled_dot_product_attention, is_causal=causal, enable_gqa=True)
+    return draw.alike(
+        partial(tk.attention, causal=causal), None, in_torch, *map(draw.array, shapes)
+    )
+
+
+def quantized_gemm(draw: Draw) -> Case:
+    """The peers multiply by the same weights, as floats. A side shorter than a block would be
+    mostly padding, so none is drawn."""
+    a, b = _product_operands(draw, least_side=32)
+    format_name = draw.note("format", draw.choice("q8_0", "q5_0", "q4_0", "q6_k", "q4_k"))
+    packed = tk.prepack(b[0] if b.ndim == 3 else b, format=format_name)
+    weights = packed.to_numpy().astype(a.dtype)
+    tensor = torch.from_numpy(weights)
+    case = draw.alike(tk.gemm, lambda x: x @ weights, lambda x: x @ tensor, a, then=[packed])
+    return replace(case, tolerance=0.1)
+
+
+def spline_weighting(draw: Draw) -> Case:
+    edges, splines, count = draw.size(2000), draw.choice(2, 4, 8, 9), draw.size(125)
+    width, out_width = draw.size(32), draw.size(32)
+    shapes = (edges, width), (count, width, out_width), (edges, splines)
+    index = draw.random.integers(count, size=(edges, splines))
+
+    def weighted(einsum: Any, x: Any, weight: Any, basis: Any, index: Any) -> Any:
+        return einsum("es,eso->eo", basis, (x[:, None, None] @ weight[index])[:, :, 0])
+
+    peers = partial(weighted, np.einsum), partial(weighted, torch.einsum)
+    return draw.alike(tk.spline_weighting, *peers, *map(draw.array, shapes), index)
+
+
 DRAWS: list[Callable[[Draw], Case]] = [
     gemm,
     prepacked_gemm,
+    quantized_gemm,
+    attention,
+    spline_weighting,
     activation,
     gated_activation,
     activation_backward,

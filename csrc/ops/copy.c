@@ -44,6 +44,16 @@ static void outer_view(tk_view *view, const tki_walk *walk, int operand) {
 
 static void copy(tki_team *team, int64_t element_size, const tk_view *x, const tk_view *out) {
     if (element_size == 0) return;
+    const int64_t rows = tki_size_from_end(out, 1), columns = tki_size_from_end(out, 0);
+    if (out->rank <= 2 && (double)rows * (double)columns * (double)element_size <= MIN_TILE_BYTES) {
+        const tki_matrix from = {x->data, x->type, tki_stride_from_end(x, 1),
+                                 tki_stride_from_end(x, 0)};
+        const tki_matrix to = {out->data, out->type, tki_stride_from_end(out, 1),
+                               tki_stride_from_end(out, 0)};
+        if (!tki_is_empty(out))
+            tki_kernels_for(false)->copy(rows, columns, element_size, &from, &to);
+        return;
+    }
     tki_walk walk;
     tki_walk_plan(&walk, 2, (const tk_view *[]){out, x}, false);
     const tki_axis *inner = &walk.axes[0];

@@ -138,7 +138,8 @@ static tk_status run(tki_team *team, pointwise_job *job, const tk_view *out, con
 
     const int64_t size = job->kernels->size;
     const bool stages = plan_staging(job, &walk);
-    const double per_byte = tki_pointwise_nanoseconds_per_byte(job->kernels, job->activation);
+    const double per_byte = tki_pointwise_nanoseconds_per_byte(job->kernels, job->activation) +
+                            (walk.crosses ? 0.05 : 0);
     const int threads = tki_threads_for(team, (double)walk.elements * size * per_byte);
     const int64_t area = tile_area(job, &walk, stages, threads);
     tki_walk_cut_area(&walk, area);

@@ -102,6 +102,10 @@ static int64_t even_step(int64_t size, int64_t most) {
 
 void tki_walk_cut_area(tki_walk *walk, int64_t elements) {
     if (walk->sparse) elements = tki_min(elements, SPARSE_TILE);
+    if (walk->elements <= elements) {
+        tki_walk_cut(walk, tki_walk_rows(walk), tki_walk_columns(walk));
+        return;
+    }
     int64_t side = 64;
     while (walk->crosses && 4 * side * side <= elements) side *= 2;
     int64_t least_rows = walk->crosses ? tki_min(tki_walk_rows(walk), side) : 1;
@@ -147,6 +151,12 @@ static void run_tiles(void *argument, int64_t task, int worker) {
 
 void tki_walk_run(tki_team *team, int threads, const tki_walk *walk, tki_tile_task *task,
                   void *job) {
+    if (walk->num_tiles == 1) {
+        tki_tile tile = {tki_walk_rows(walk), tki_walk_columns(walk)};
+        for (int i = 0; i < walk->num_operands; i++) tile.operands[i] = walk->first_tile[i];
+        task(job, &tile, 0);
+        return;
+    }
     int64_t num_tasks = tki_tasks_for(threads, walk->num_tiles);
     walk_job tiles = {walk, num_tasks, task, job};
     tki_parallel_for(team, threads, num_tasks, run_tiles, &tiles);

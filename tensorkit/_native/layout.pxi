@@ -9,8 +9,9 @@ cdef extern from "ops/ops.h" nogil:
 
 
 cdef inline void copy_views(int64_t size, const tk_view *source, const tk_view *result) noexcept:
-    with nogil:
-        tk_private_copy(NULL, size, source, result)
+    state = release_gil(result) if size <= 16 else PyEval_SaveThread()
+    tk_private_copy(NULL, size, source, result)
+    take_gil(state)
 
 
 def copy(cnp.ndarray x, cnp.ndarray out, /):

@@ -28,6 +28,29 @@ cdef extern from "ops/ops.h" nogil:
         const tk_view *indices)
 
 
+cdef extern from "Python.h":
+    ctypedef struct PyThreadState
+    PyThreadState *PyEval_SaveThread()
+    void PyEval_RestoreThread(PyThreadState *)
+
+cdef enum:
+    BRIEF_CALL_ELEMENTS = 4096  # done about as soon as another thread could take the GIL
+
+
+cdef inline PyThreadState *release_gil(const tk_view *largest) noexcept:
+    """Unless the call is brief. Only C may run until `take_gil`."""
+    cdef double count = 1
+    cdef int axis
+    for axis in range(largest.rank):
+        count *= largest.shape[axis]
+    return PyEval_SaveThread() if count > BRIEF_CALL_ELEMENTS else NULL
+
+
+cdef inline void take_gil(PyThreadState *state) noexcept:
+    if state != NULL:
+        PyEval_RestoreThread(state)
+
+
 def activation_kinds():
     """Each kind's name, and its default parameter or None if it takes none."""
     cdef tk_activation_kind kind = TK_IDENTITY
@@ -49,9 +72,10 @@ cpdef activation(activation_pair function, double alpha, cnp.ndarray x, cnp.ndar
                  double beta, cnp.ndarray out):
     cdef tk_view[3] views
     source, factor, result = view_of(views, x), view_of(views + 1, gate), view_of(views + 2, out)
-    with nogil:
-        status = tk_private_activation(
-            NULL, activation_of(function), alpha, source, factor, beta, result)
+    state = release_gil(source)
+    status = tk_private_activation(
+        NULL, activation_of(function), alpha, source, factor, beta, result)
+    take_gil(state)
     succeeded(status)
 
 
@@ -59,9 +83,10 @@ def activation_backward(activation_pair function, double alpha, cnp.ndarray x_or
                         cnp.ndarray dy, double beta, cnp.ndarray out, /):
     cdef tk_view[3] views
     at, grad, result = view_of(views, x_or_y), view_of(views + 1, dy), view_of(views + 2, out)
-    with nogil:
-        status = tk_private_activation_backward(
-            NULL, activation_of(function), alpha, at, is_y, grad, beta, result)
+    state = release_gil(result)
+    status = tk_private_activation_backward(
+        NULL, activation_of(function), alpha, at, is_y, grad, beta, result)
+    take_gil(state)
     succeeded(status)
 
 
@@ -69,9 +94,10 @@ cpdef elementwise(int op, double alpha0, cnp.ndarray x0, double alpha1, cnp.ndar
                   double beta, cnp.ndarray out):
     cdef tk_view[3] views
     first, second, result = view_of(views, x0), view_of(views + 1, x1), view_of(views + 2, out)
-    with nogil:
-        status = tk_private_elementwise(
-            NULL, <tk_op>op, alpha0, first, alpha1, second, beta, result)
+    state = release_gil(result)
+    status = tk_private_elementwise(
+        NULL, <tk_op>op, alpha0, first, alpha1, second, beta, result)
+    take_gil(state)
     succeeded(status)
 
 
@@ -87,8 +113,9 @@ cdef inline const tk_view *with_last_axis(tk_view *view, cnp.ndarray array, int 
 cpdef softmax(cnp.ndarray x, int axis, cnp.ndarray out):
     cdef tk_view[2] views
     source, result = with_last_axis(views, x, axis), with_last_axis(views + 1, out, axis)
-    with nogil:
-        status = tk_private_softmax(NULL, source, result)
+    state = release_gil(source)
+    status = tk_private_softmax(NULL, source, result)
+    take_gil(state)
     succeeded(status)
 
 
@@ -96,16 +123,18 @@ cpdef layer_norm(cnp.ndarray x, cnp.ndarray weight, cnp.ndarray bias, double eps
     cdef tk_view[4] views
     source, result = view_of(views, x), view_of(views + 1, out)
     scales, offsets = view_of(views + 2, weight), view_of(views + 3, bias)
-    with nogil:
-        status = tk_private_layer_norm(NULL, source, scales, offsets, eps, result)
+    state = release_gil(source)
+    status = tk_private_layer_norm(NULL, source, scales, offsets, eps, result)
+    take_gil(state)
     succeeded(status)
 
 
 cpdef rms_norm(cnp.ndarray x, cnp.ndarray weight, double eps, cnp.ndarray out):
     cdef tk_view[3] views
     source, scales, result = view_of(views, x), view_of(views + 1, weight), view_of(views + 2, out)
-    with nogil:
-        status = tk_private_rms_norm(NULL, source, scales, eps, result)
+    state = release_gil(source)
+    status = tk_private_rms_norm(NULL, source, scales, eps, result)
+    take_gil(state)
     succeeded(status)
 
 
@@ -113,8 +142,9 @@ cpdef rotary(cnp.ndarray x, cnp.ndarray cos, cnp.ndarray sin, bint interleaved, 
     cdef tk_view[4] views
     source, result = view_of(views, x), view_of(views + 1, out)
     cosines, sines = view_of(views + 2, cos), view_of(views + 3, sin)
-    with nogil:
-        status = tk_private_rotary(NULL, source, cosines, sines, interleaved, result)
+    state = release_gil(source)
+    status = tk_private_rotary(NULL, source, cosines, sines, interleaved, result)
+    take_gil(state)
     succeeded(status)
 
 
@@ -123,8 +153,9 @@ cpdef top_k(cnp.ndarray x, int axis, bint largest, cnp.ndarray values, cnp.ndarr
     source = with_last_axis(views, x, axis)
     best = with_last_axis(views + 1, values, axis)
     places = with_last_axis(views + 2, indices, axis)
-    with nogil:
-        status = tk_private_top_k(NULL, source, largest, best, places)
+    state = release_gil(source)
+    status = tk_private_top_k(NULL, source, largest, best, places)
+    take_gil(state)
     succeeded(status)
 
 

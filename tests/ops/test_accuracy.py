@@ -1,10 +1,10 @@
-"""The activations keep their bounds: on every half value, and on samples of the wider types."""
+"""The manual's bounds: for activations on every half value and on samples, and for gemm."""
 
 import accuracy
 import numpy as np
 import oracles
 import pytest
-from support import BF16, F16, F32, F64, assert_same_bits, each_float
+from support import BF16, F16, F32, F64, assert_same_bits, each_float, each_wide_float, eps
 
 import tensorkit as tk
 
@@ -47,3 +47,19 @@ def test_the_measure_sees_a_formula_that_cancels():
 
     for dtype in (F32, F64):
         assert accuracy.worst_error(naive_elu, "elu", dtype, SAMPLE_SIZES[dtype]) > 1e6
+
+
+@each_wide_float
+@pytest.mark.parametrize("k", [1, 2, 7, 100, 1000])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 70), (2, 3), (40, 70)])
+def test_gemm_keeps_its_bound(dtype, k, shape, isa):
+    """Equal terms tend to round the same way at every step, which is the worst case."""
+    if np.finfo(np.longdouble).eps == eps(dtype):
+        pytest.skip("needs a type wider than float64")
+    draw = np.random.default_rng(k).uniform
+    a, b = draw(1, 2, (shape[0], 1)).repeat(k, 1), draw(1, 2, (1, shape[1])).repeat(k, 0)
+    operands = [x.astype(dtype) for x in (a, b, draw(-9, 9, shape), draw(-9, 9, shape[1]))]
+    a, b, c, bias = (x.astype(np.longdouble) for x in operands)
+    got = tk.gemm(*operands[:2], operands[3], alpha=0.3, beta=0.7, out=operands[2])
+    size = 0.3 * (a @ b) + 0.7 * abs(c) + abs(bias)
+    assert (abs(got - (0.3 * (a @ b) + 0.7 * c + bias)) <= (k / 2 + 3) * eps(dtype) * size).all()
