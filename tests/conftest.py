@@ -1,5 +1,6 @@
 """Fixtures for every test module."""
 
+import importlib.util
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,21 @@ settings.register_profile(
     "thorough", settings.get_profile("quick"), derandomize=False, max_examples=1000
 )
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Without ml_dtypes, skips a test that is given bfloat16, or that asks NumPy for it."""
+    if importlib.util.find_spec("ml_dtypes"):
+        return (yield)
+    if "bfloat16" in str(getattr(getattr(item, "callspec", None), "params", "")):
+        pytest.skip("bfloat16 needs ml_dtypes")
+    try:
+        return (yield)
+    except TypeError as error:
+        if "'bfloat16'" in str(error):
+            pytest.skip("bfloat16 needs ml_dtypes")
+        raise
 
 
 @pytest.fixture(params=tk.runtime_info()["available_isas"])

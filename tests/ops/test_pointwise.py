@@ -2,7 +2,6 @@
 
 import itertools
 
-import ml_dtypes
 import numpy as np
 import oracles
 import pytest
@@ -19,6 +18,7 @@ from support import (
     assert_same_bits,
     each_float,
     each_wide_float,
+    finfo,
     on_any_thread_count,
     promoted,
     random,
@@ -55,7 +55,7 @@ LIMITS = {
 
 def sweep(dtype):
     """Dense where the functions bend, and then out to both ends of the type's range."""
-    info = ml_dtypes.finfo(dtype)
+    info = finfo(dtype)
     magnitudes = np.geomspace(max(float(info.tiny), 1e-60), min(float(info.max) / 4, 1e60), 500)
     return np.concatenate(
         [np.linspace(-110, 110, 1761), random(999), magnitudes, -magnitudes]
@@ -201,7 +201,7 @@ def test_elementwise_on_drawn_arrays(isa, data, shape, op, factors, alpha1):
 @each_float
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_unscaled_operations_are_exactly_ieee(isa, dtype, op):
-    special = [1.5, -2.0, 0.1, 0.0, INF, -INF, np.nan, float(ml_dtypes.finfo(dtype).tiny) / 4]
+    special = [1.5, -2.0, 0.1, 0.0, INF, -INF, np.nan, float(finfo(dtype).tiny) / 4]
     x0 = np.append(special, random(40)).astype(dtype)
     x1 = x0[:, None]
     with np.errstate(all="ignore"):

@@ -5,11 +5,10 @@ tests/c/sweep does the same for every float32, which is too many for Python.
 
 import functools
 
-import ml_dtypes
 import mpmath
 import numpy as np
 import oracles
-from support import BF16, F16, F32, F64, eps
+from support import BF16, F16, F32, F64, eps, finfo
 
 import tensorkit as tk
 from tensorkit._native import _tensorkit
@@ -82,7 +81,7 @@ def worst_error(function, kind, dtype, count, slope=False):
     uncounted = 1e-290 if dtype == F64 else 1e-30
     if kind in GELUS and not slope:
         uncounted = eps(F64 if dtype == F64 else F32) / 8
-    size = np.maximum(np.abs(high), float(ml_dtypes.finfo(dtype).tiny))
+    size = np.maximum(np.abs(high), float(finfo(dtype).tiny))
     unit = eps(dtype) * (1 if slope else np.ldexp(0.5, np.frexp(size)[1]))
     return float(np.max(np.where(miss <= uncounted, 0, miss) / unit))
 

@@ -8,14 +8,19 @@ import sys
 import textwrap
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import tensorkit as tk
 
-F32, F64, F16, BF16 = map(np.dtype, (np.float32, np.float64, np.float16, ml_dtypes.bfloat16))
-FLOATS = (F32, F64, F16, BF16)
+F32, F64, F16 = FLOATS = tuple(map(np.dtype, (np.float32, np.float64, np.float16)))
+try:
+    from ml_dtypes import bfloat16, finfo
+
+    BF16 = np.dtype(bfloat16)
+    FLOATS += (BF16,)
+except ImportError:  # musl has no wheel of it. conftest.py skips the tests that use this name
+    BF16, finfo = "bfloat16", np.finfo
 MAX_RANK = 32 if np.__version__.startswith("1.") else 64
 TESTS = Path(__file__).parents[1]
 
@@ -42,7 +47,7 @@ def random_bytes(shape, dtype, seed=0):
 
 
 def eps(dtype):
-    return float(ml_dtypes.finfo(dtype).eps)
+    return float(finfo(dtype).eps)
 
 
 def promoted(*dtypes):
@@ -63,7 +68,7 @@ def assert_close(got, want, scale=None, arithmetic=None, ulps=8):
     want = np.asarray(want, F64)
     assert got.shape == want.shape
     arithmetic = arithmetic or arithmetic_type(got.dtype)
-    floor = max(float(ml_dtypes.finfo(got.dtype).smallest_subnormal), 1e-290)
+    floor = max(float(finfo(got.dtype).smallest_subnormal), 1e-290)
     floor = max(floor, 1e-30) if arithmetic == F32 else floor
     with np.errstate(all="ignore"):
         size = np.abs(want if scale is None else scale)
