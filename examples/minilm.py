@@ -24,14 +24,14 @@ Array = NDArray[Any]
 class Layer:
     """One BERT layer, with its weights prepacked."""
 
-    def __init__(self, tensors: dict[str, Array], prefix: str) -> None:
+    def __init__(self, tensors: dict[str, Array], prefix: str, format: str | None) -> None:
         def pair(*names: str) -> tuple[Array, Array]:
             weight = np.concatenate([tensors[f"{prefix}.{name}.weight"] for name in names])
             return weight, np.concatenate([tensors[f"{prefix}.{name}.bias"] for name in names])
 
         def dense(*names: str) -> tuple[tk.PrepackedMatrix, Array]:
             weight, bias = pair(*names)
-            return tk.prepack(weight, trans_b=True), bias
+            return tk.prepack(weight, trans_b=True, format=format), bias
 
         self.qkv = dense("attention.self.query", "attention.self.key", "attention.self.value")
         self.project = dense("attention.output.dense")
@@ -40,17 +40,14 @@ class Layer:
         self.contract = dense("output.dense")
         self.output_norm = pair("output.LayerNorm")
 
-    def update(self, x: Array, padding: Array | None) -> None:
+    def update(self, x: Array, is_token: Array | None) -> None:
         """Run the layer in place on x, which is sentences x tokens x WIDTH."""
         sentences, tokens, _ = x.shape
-        # Each head is a strided view, and gemm reads and writes those where they lie.
+        # Each head is a strided view, and attention reads and writes those where they lie.
         qkv = tk.gemm(x, *self.qkv).reshape(sentences, tokens, 3, HEADS, HEAD_WIDTH)
         query, key, value = qkv.transpose(2, 0, 3, 1, 4)
-        scores = tk.gemm(query, key, trans_b=True, alpha=HEAD_WIDTH**-0.5)
-        if padding is not None:
-            tk.elementwise(scores, padding, "add", out=scores)
         context = np.empty((sentences, tokens, HEADS, HEAD_WIDTH), x.dtype)
-        tk.gemm(tk.softmax(scores, out=scores), value, out=context.swapaxes(1, 2))
+        tk.attention(query, key, value, is_token, out=context.swapaxes(1, 2))
 
         # beta=1 adds what x holds, which is the residual connection.
         tk.gemm(context.reshape(x.shape), *self.project, beta=1.0, out=x)
@@ -60,21 +57,21 @@ class Layer:
 
 
 class MiniLM:
-    def __init__(self) -> None:
+    def __init__(self, format: str | None = None) -> None:
         tensors = load_file(hf_hub_download(MODEL, "model.safetensors"))
         self.words = tensors["embeddings.word_embeddings.weight"]
         first_segment = tensors["embeddings.token_type_embeddings.weight"][0]
         self.positions = tensors["embeddings.position_embeddings.weight"] + first_segment
         self.norm = tensors["embeddings.LayerNorm.weight"], tensors["embeddings.LayerNorm.bias"]
-        self.layers = [Layer(tensors, f"encoder.layer.{i}") for i in range(LAYERS)]
+        self.layers = [Layer(tensors, f"encoder.layer.{i}", format) for i in range(LAYERS)]
 
     def embed(self, ids: Array, mask: Array) -> Array:
         x = self.words[ids]
         tk.elementwise(x, self.positions[: ids.shape[1]], "add", out=x)
         tk.layer_norm(x, *self.norm, eps=EPS, out=x)
-        padding = None if mask.all() else np.where(mask, 0, -np.inf).astype(x.dtype)[:, None, None]
+        is_token = None if mask.all() else mask.astype(bool)[:, None, None]
         for layer in self.layers:
-            layer.update(x, padding)
+            layer.update(x, is_token)
         return pool(x, mask)
 
 
@@ -94,8 +91,15 @@ def tokenize(sentences: list[str]) -> tuple[Array, Array]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sentences", nargs="+", help=f"each is cut to {MAX_TOKENS} tokens")
-    sentences = parser.parse_args().sentences
-    embeddings = MiniLM().embed(*tokenize(sentences))
+    parser.add_argument(
+        "--format",
+        type=str.lower,
+        choices=["q8_0", "q5_0", "q4_0", "q6_k", "q4_k"],
+        help="quantise the dense layers as they load (default: keep float32)",
+    )
+    options = parser.parse_args()
+    sentences = options.sentences
+    embeddings = MiniLM(options.format).embed(*tokenize(sentences))
     similarities = tk.gemm(embeddings, embeddings, trans_b=True)
     for row, sentence in zip(similarities, sentences, strict=True):
         print(*(f"{value:6.3f}" for value in row), "", sentence)
