@@ -1,9 +1,15 @@
 """Fused attention, against torch's and ONNX Runtime's."""
 
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
+import memory
+import numpy as np
 import onnx
+import report
 import torch
 from harness import Array, Call, Case, normal
 from peers import ORT, ort_session
@@ -17,6 +23,7 @@ SHAPES = [
     (1, 9, 3, 2048, 2048, 64, True),
     (1, 32, 8, 1, 4096, 128, False),
 ]
+LONG = 16_384
 
 
 def _in_onnx_runtime(q: Array, k: Array, v: Array, causal: bool) -> Call:
@@ -64,3 +71,28 @@ def fused() -> Iterator[Case]:
             flops=4.0 * q.size * keys / (2 if causal else 1),
             bytes_moved=2 * q.nbytes + k.nbytes + v.nbytes,
         )
+
+
+def _print_extra_memory(cache_type: str) -> None:
+    q, out = (np.full((2, LONG, 128), 1, np.float32) for _ in range(2))
+    k, v = (np.full((1, LONG, 128), 1, cache_type) for _ in range(2))
+    mask = np.full(LONG, True)
+    Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
+    before = memory._megabytes("VmRSS")
+    tk.attention(q, k, v, mask, causal=True, out=out)
+    tk.attention(q[:, -1:], k, v, out=out[:, -1:])
+    print(memory._megabytes("VmHWM") - before)
+
+
+def extra_memory(_rounds: int) -> str:
+    """Each measurement is a new process, which has nothing to reuse."""
+    threads, rows = tk.get_num_threads(), []
+    for cache_type in "float32", "float16":
+        added = subprocess.check_output([sys.executable, __file__, str(threads), cache_type])
+        rows.append((cache_type, f"{float(added) / threads:.2f} MB"))
+    return report.table((f"cache for {LONG:,} queries and keys", "extra memory a thread"), rows)
+
+
+if __name__ == "__main__":
+    tk.set_num_threads(int(sys.argv[1]))
+    _print_extra_memory(sys.argv[2])
