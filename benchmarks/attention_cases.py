@@ -48,7 +48,9 @@ def _with_heads_as_queries(attend: Call, shape: tuple[int, ...]) -> Call:
 def _peers(q: Array, k: Array, v: Array, causal: bool) -> dict[str, Call]:
     in_torch = partial(
         torch.nn.functional.scaled_dot_product_attention,
-        *map(torch.from_numpy, (q, k, v)),
+        torch.from_numpy(q),
+        torch.from_numpy(k),
+        torch.from_numpy(v),
         is_causal=causal,
         enable_gqa=q.shape[1] != k.shape[1],
     )

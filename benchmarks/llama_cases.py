@@ -106,8 +106,7 @@ def perplexity(_rounds: int) -> str:
     for kind in KINDS:
         model, peer, surprises = ours(kind), theirs(kind, False, all_logits=True), []
         for ids in np.reshape(english()[: PASSAGES * PASSAGE], (PASSAGES, PASSAGE)).tolist():
-            model.length = 0
-            peer.reset()
+            model.length = peer.n_tokens = 0
             peer.eval(ids)
             both = model.feed(ids, all_logits=True), peer.scores
             surprises.append([_surprise(logits[: PASSAGE - 1], ids) for logits in both])
