@@ -42,15 +42,10 @@ static void transpose_problem(tki_gemm *g) {
     }
 }
 
-/* Few enough that copying b would cost as much as multiplying by it. */
-static bool are_few(const tki_gemm *g, int64_t rows) {
-    return rows <= 3 * g->kernels->gemm->tile_rows;
-}
-
-/* A transposed a is then a b that is read where it lies. */
+/* A transposed a is then a b whose rows are read in order, and a narrow b fills its lanes. */
 static bool gains_by_transposing(const tki_gemm *g) {
-    return !g->prepacked && !g->has_bias && are_few(g, g->n) && g->m >= 4 * g->n &&
-           g->k > TKI_SHORT_DEPTH && !tki_is_ready(g->kernels, g->a) &&
+    return !g->prepacked && !g->has_bias && g->n <= 3 * g->kernels->gemm->tile_rows &&
+           g->m >= 4 * g->n && g->k > TKI_SHORT_DEPTH && !tki_is_ready(g->kernels, g->a) &&
            tki_is_ready(g->kernels, tki_transposed(g->a));
 }
 
@@ -64,10 +59,14 @@ static tki_gemm_method tile_method(const tki_gemm *g) {
                    : TKI_B_WIDENED;
     }
     if (!tki_is_ready(kernels, g->b) || g->n < kernels->lanes) return TKI_B_COPIED;
+    /* Loads that straddle cache lines cost about half a copy for each strip that makes them. */
+    const tki_tuning tuning = tki_tuning_table();
     const int64_t span = tki_min(g->k, kernels->gemm->block_depth) * tki_abs(g->b.row_stride);
-    if (span <= tki_tuning_table().in_place_bytes || (are_few(g, g->m) && g->k <= TKI_SLICE_DEPTH))
-        return TKI_B_IN_PLACE;
-    return are_few(g, g->m) ? TKI_B_IN_SLICES : TKI_B_COPIED;
+    if (g->m > kernels->gemm->tile_rows * (span <= tuning.in_place_bytes ? 3 : 1))
+        return TKI_B_COPIED;
+    const bool collides = g->b.row_stride % 1024 == 0 && span > tuning.in_place_bytes;
+    return g->k <= TKI_SLICE_DEPTH || (span <= tuning.block_bytes && !collides) ? TKI_B_IN_PLACE
+                                                                                : TKI_B_IN_SLICES;
 }
 
 /* What decides the order of sums comes first, and looks at no stride. */

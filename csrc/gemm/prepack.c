@@ -17,8 +17,9 @@ bool tki_is_narrow(const tki_kernels *kernels, int64_t k, int64_t n) {
 
 void tki_fill_panels(const tki_kernels *kernels, int64_t depth, int64_t columns, tki_matrix b,
                      int64_t width, tk_dtype type, char *panels) {
+    const bool transposes = depth >= kernels->lanes && tki_has_contiguous_rows(tki_transposed(b));
     if (type == kernels->type && width == kernels->gemm->tile_columns &&
-        tki_has_contiguous_rows(b)) {
+        (tki_has_contiguous_rows(b) || transposes)) {
         kernels->gemm->fill_panels(depth, columns, &b, panels);
         return;
     }

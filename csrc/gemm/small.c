@@ -15,7 +15,7 @@ bool tki_suits_small(const tki_gemm *g) {
         return false;
     /* Otherwise its rows of a would soon be gone from the cache, or each step would be a new line.
      */
-    if (g->n > 4 * kernels->lanes ||
+    if (g->n > (g->k <= 8 ? 8 : 4) * kernels->lanes ||
         g->k * tki_abs(g->a.column_stride) > tki_tuning_table().l1_bytes / 2)
         return false;
     return g->n <= kernels->lanes || g->k <= 8 || g->m <= MOST_WORK / (g->n * g->k);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "steps.h"
-#include "transpose.h"
+#include "../../simd/transpose.h"
 
 enum { FEW_QUERIES = LANES / 2, FEW_AT_ONCE = FEW_QUERIES < 4 ? FEW_QUERIES : 4 };
 

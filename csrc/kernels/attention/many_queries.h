@@ -4,7 +4,7 @@
 #pragma once
 
 #include "steps.h"
-#include "transpose.h"
+#include "../../simd/transpose.h"
 
 enum { STRIP_QUERIES = TILE_VECTORS * LANES, TALLEST_TILE = 8 };
 

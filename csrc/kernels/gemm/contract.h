@@ -50,7 +50,8 @@ typedef struct {
     int tile_rows, tile_columns;
     int block_depth; /* the longest chain of a tile; fixed, since it decides the bits */
 
-    /* Writes b, which has contiguous rows, as zero-padded panels of depth x tile_columns. */
+    /* Writes b as zero-padded panels of depth x tile_columns. It has contiguous rows, or contiguous
+     * columns of a vector or more. */
     void (*fill_panels)(int64_t depth, int64_t columns, const tki_matrix *b, void *panels);
     void (*multiply)(const tki_product *product);
     /* The same for a batch, with no activation. b is `real`, in contiguous rows that need no

@@ -2,45 +2,89 @@
 #pragma once
 
 #include "../../simd/dot4.h"
+#include "../../simd/transpose.h"
 #include "../formats/unit.h"
 #include "contract.h"
 
 /* What the dot product takes off for the codes' offset. Some take signed 8-bit codes instead. */
 INLINE int offset_in_sums(decoder f) { return f.bits == 8 && !DOT4_IS_UNSIGNED ? 0 : f.offset; }
 
-INLINE void round_span(decoder f, const real *x, tki_span *span) {
-    enum { VECTORS = TKI_SPAN / LANES };
-    const real rounder = 0x1.8p23f;
-    vec largest = ZERO, sums[2] = {ZERO, ZERO};
-    UNROLL for (int v = 0; v < VECTORS; v++) {
-        largest = vec_at_least(largest, vec_abs(vec_load(x + v * LANES)));
+enum { SPAN_VECTORS = TKI_SPAN / LANES };
+
+/* Lane i of the result is the sum, or the largest, of the lanes of x[i]. */
+INLINE vec reduce_each(vec x[LANES], bool to_largest) {
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        UNROLL for (int i = 0; i < LANES; i += 2 << round) {
+            vec even = x[i], odd = x[i + (1 << round)];
+            deal_lanes(1 << round, &even, &odd);
+            x[i] = to_largest ? vec_at_least(even, odd) : even + odd;
+        }
     }
-    /* Infinity over infinity is NaN, and NaN survives the clamp, so the sums tell of both. */
-    const real scale = vec_largest(largest) / 127;
-    const vec divisor = vec_splat(scale == 0 ? 1 : scale);
-    UNROLL for (int v = 0; v < VECTORS; v++) {
+    return x[0];
+}
+
+INLINE vec largest_in_span(const real *x) {
+    vec largest = vec_abs(vec_load(x));
+    UNROLL for (int v = 1; v < SPAN_VECTORS; v++) largest =
+        vec_at_least(largest, vec_abs(vec_load(x + v * LANES)));
+    return largest;
+}
+
+/* Stores the codes, and gives each group's as a vector still to be summed. */
+INLINE void store_codes(decoder f, const real *x, real divisor, tki_span *span, vec sums[2]) {
+    const real rounder = 0x1.8p23f;
+    sums[0] = sums[1] = ZERO;
+    UNROLL for (int v = 0; v < SPAN_VECTORS; v++) {
         vec code = vec_at_least(vec_load(x + v * LANES) / divisor, vec_splat(-127));
         code = vec_at_most(code, vec_splat(127)) + rounder;
         store_low_bytes(span->codes + v * LANES, (words)code);
         sums[v * LANES / f.group] += code - rounder;
     }
-    const real first = vec_sum(sums[0]), second = f.group < TKI_SPAN ? vec_sum(sums[1]) : 0;
-    if (first + second != first + second) {
-        *span = (tki_span){.scale = __builtin_nanf("")};
-        return;
+}
+
+/* Up to LANES spans, each with a lane for its scale and sums. The last one's values are `last`. */
+INLINE void round_spans(decoder f, int count, const real *x, const real *last, tki_span *spans,
+                        int64_t stride) {
+    vec firsts[LANES], seconds[LANES];
+    NO_UNROLL for (int i = 0; i < LANES; i++) {
+        firsts[i] = i < count ? largest_in_span(i == count - 1 ? last : x + i * TKI_SPAN) : ZERO;
+        seconds[i] = ZERO;
     }
-    span->scale = scale;
-    if (f.min) span->sum = scale * first;
-    if (!f.min) span->starts[0] = -offset_in_sums(f) * (int32_t)first;
-    span->starts[1] = -offset_in_sums(f) * (int32_t)second;
+    const vec scales = reduce_each(firsts, true) / 127;
+    const vec divisors = vec_select(scales == 0, vec_splat(1), scales);
+    NO_UNROLL for (int i = 0; i < count; i++) {
+        vec sums[2];
+        store_codes(f, i == count - 1 ? last : x + i * TKI_SPAN, divisors[i], spans + i * stride,
+                    sums);
+        firsts[i] = sums[0], seconds[i] = sums[1];
+    }
+    const vec first = reduce_each(firsts, false);
+    const vec second = f.group < TKI_SPAN ? reduce_each(seconds, false) : ZERO;
+    /* Infinity over infinity is NaN, and NaN survives the clamp, so the sums tell of both. */
+    const vec_mask finite = first + second == first + second;
+    const vec kept = vec_select(finite, scales, first + second), rounded_sums = kept * first;
+    const ints starts[] = {
+        -offset_in_sums(f) * __builtin_convertvector(vec_select(finite, first, ZERO), ints),
+        -offset_in_sums(f) * __builtin_convertvector(vec_select(finite, second, ZERO), ints)};
+    NO_UNROLL for (int i = 0; i < count; i++, spans += stride) {
+        spans->scale = kept[i];
+        if (f.min) spans->sum = rounded_sums[i];
+        if (!f.min) spans->starts[0] = starts[0][i];
+        if (f.group < TKI_SPAN) spans->starts[1] = starts[1][i];
+    }
 }
 
 INLINE void round_row(decoder f, int64_t count, const real *x, tki_span *spans, int64_t stride) {
     real padded[TKI_SPAN];
-    for (int64_t at = 0; at < count; at += TKI_SPAN, spans += stride) {
-        const real *values = x + at;
-        if (count - at < TKI_SPAN)
-            values = memcpy(memset(padded, 0, sizeof padded), values, (count - at) * sizeof(real));
-        round_span(f, values, spans);
+    for (int64_t at = 0; at < count; at += LANES * TKI_SPAN) {
+        const int here = (int)tki_min(LANES, (count - at + TKI_SPAN - 1) / TKI_SPAN);
+        const real *last = x + at + (here - 1) * TKI_SPAN;
+        const int64_t left = x + count - last;
+        if (left < TKI_SPAN) {
+            UNROLL for (int i = 0; i < TKI_SPAN; i += LANES)
+                vec_store(padded + i, i < left ? vec_load_some(last + i, left - i) : ZERO);
+        }
+        round_spans(f, here, x + at, left < TKI_SPAN ? padded : last,
+                    spans + at / TKI_SPAN * stride, stride);
     }
 }

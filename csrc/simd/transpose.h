@@ -1,7 +1,7 @@
 /* Transposes LANES vectors in registers. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "simd.h"
 
 #if LANES == 2
 #define EACH_LANE(f, half) f(0, half), f(1, half)
@@ -31,21 +31,21 @@ enum { PIECE_LANES = 16 / sizeof(real), PIECES = LANES / PIECE_LANES };
      (i) % (PIECE_LANES / 2) * 2 + (half))
 #define ACROSS_PIECES(i, half) (((i) / PIECE_LANES * 2 + (half)) * PIECE_LANES + (i) % PIECE_LANES)
 
-/* Each round deals the even and odd parts of two vectors, which swaps one bit of the vector's
- * number with one of the lane's. */
+/* Deals the even parts of two vectors to the first and the odd ones to the second. That swaps the
+ * bit `gap` of a vector's number with a bit of the lane's. */
+INLINE void deal_lanes(int gap, vec *even, vec *odd) {
+    const vec a = *even, b = *odd;
+    if (gap < PIECE_LANES) {
+        *even = PICK_LANES(a, b, WITHIN_PIECES, 0), *odd = PICK_LANES(a, b, WITHIN_PIECES, 1);
+    } else {
+        *even = PICK_LANES(a, b, ACROSS_PIECES, 0), *odd = PICK_LANES(a, b, ACROSS_PIECES, 1);
+    }
+}
+
 INLINE void transpose_vectors(vec x[LANES]) {
     UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
-        const int gap = 1 << round;
         UNROLL for (int i = 0; i < LANES; i++) {
-            if (i & gap) continue;
-            const vec a = x[i], b = x[i + gap];
-            if (gap < PIECE_LANES) {
-                x[i] = PICK_LANES(a, b, WITHIN_PIECES, 0);
-                x[i + gap] = PICK_LANES(a, b, WITHIN_PIECES, 1);
-            } else {
-                x[i] = PICK_LANES(a, b, ACROSS_PIECES, 0);
-                x[i + gap] = PICK_LANES(a, b, ACROSS_PIECES, 1);
-            }
+            if (!(i & 1 << round)) deal_lanes(1 << round, &x[i], &x[i + (1 << round)]);
         }
     }
 }
