@@ -12,6 +12,7 @@ from pathlib import Path
 os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
+import attention_cases
 import gemm_cases
 import layout_cases
 import limits
@@ -33,6 +34,7 @@ STUDIES = {
     "threads": sweeps.threads,
     "cliffs": sweeps.cliffs,
     "memory with out": memory.with_out,
+    "attention's memory": attention_cases.extra_memory,
     "graph building": splinecnn_cases.graph_building,
     "large graphs": memory.large_graphs,
 }
@@ -51,6 +53,7 @@ def families(cora: Path | None) -> list[Family]:
         Family("rms_norm, rotary", 3, None, row_cases.norms_and_rotations),
         Family("top_k", 4, None, row_cases.top_k),
         Family("awkward rows and values", 1.5, 0.8, row_cases.awkward),
+        Family("attention", 1.5, 1.1, attention_cases.fused),
         Family("transpose", 3, 1.5, layout_cases.transposes),
         Family("broadcast, pack", 2, 0.95, layout_cases.broadcasts_and_packs),
         Family("all-MiniLM-L6-v2", 1.2, 1.0, minilm_cases.end_to_end),
@@ -60,6 +63,18 @@ def families(cora: Path | None) -> list[Family]:
         Family("spline conv, against SciPy", 2.5, 1.2, partial(spline_cases.against_scipy, cora)),
         Family("spline conv, against torch", 300, None, partial(spline_cases.against_torch, cora)),
         Family("spline training in torch", 100, None, partial(spline_cases.training, cora)),
+    ]
+
+
+def smollm_families() -> list[Family]:
+    """Adds their studies too. llama.cpp takes long to build, so it is imported only on request."""
+    import llama_cases
+
+    STUDIES["SmolLM2 perplexity"] = llama_cases.perplexity
+    STUDIES["SmolLM2 memory"] = llama_cases.private_memory
+    return [
+        Family("SmolLM2 prompt", 2.2, 1.3, llama_cases.prompts),
+        Family("SmolLM2 decoding", 1.2, 1.0, llama_cases.decoding),
     ]
 
 
@@ -91,12 +106,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cora", type=Path, help="cora.npz, for its two convolution layers")
     parser.add_argument("--chart", type=Path, help="the picture to draw")
+    parser.add_argument("--llama", action="store_true", help="race llama-cpp-python on SmolLM2")
     options = parser.parse_args()
+    known = families(options.cora) + (smollm_families() if options.llama else [])
     words = options.only or [""]
-    chosen = [f for f in families(options.cora) if any(word in f.name for word in words)]
+    chosen = [f for f in known if any(word in f.name for word in words)]
     studies = [name for name in STUDIES if any(word in name for word in words)]
     if not chosen and not studies:
-        names = [family.name for family in families(None)] + list(STUDIES)
+        names = [family.name for family in known] + list(STUDIES)
         parser.error(f"no section matches; they are: {'; '.join(names)}")
 
     peers.use_threads(options.threads)
