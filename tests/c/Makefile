@@ -23,13 +23,20 @@ thread_FLAGS := -O1 -gline-tables-only
 
 $(OUT)/plain/tests/c/sweep/%.o: EXTRA := -march=native -fno-trapping-math
 
-# Kernels that this CPU cannot run need only their names.
-HAS_AVX512 := $(shell grep -c avx512vl /proc/cpuinfo)
-ifeq ($(HAS_AVX512),0)
-SOURCES := $(filter-out csrc/targets/avx512%,$(SOURCES))
-STAND_INS = $(foreach name,$(sort $(filter tki_avx512%,$(shell nm -u $^))), \
-	-Xlinker --defsym=$(name)=tki_portable_f32)
+# TSan sees no access wider than 16 bytes, and so has nothing to say of the AVX kernels.
+ifeq ($(shell uname -m),x86_64)
+thread_LEFT_OUT := csrc/targets/avx% csrc/runtime/cpu.c
+thread_ADDED := tests/c/plain_cpu.c
 endif
+
+ifeq ($(shell grep -c avx512vl /proc/cpuinfo),0)
+SOURCES := $(filter-out csrc/targets/avx512%,$(SOURCES))
+endif
+
+# Kernels that are left out are never picked, and need only their names.
+MISSING = $(filter-out $(shell nm --defined-only -j $^ | grep ^tki_avx), \
+	$(sort $(shell nm -u -j $^ | grep ^tki_avx)))
+STAND_INS = $(MISSING:%=-Xlinker --defsym=%=tki_portable_f32)
 
 linux_WRAPS := malloc calloc free pthread_create pthread_join pthread_mutex_init pthread_cond_init \
 	tki_parallel_for tki_threads_for
@@ -43,11 +50,12 @@ $(OUT)/$1/%.o: %.c csrc/compile_flags.txt
 endef
 
 define program_rule
-$(OUT)/$1/$2: $(patsubst %.c,$(OUT)/$1/%.o,$(SOURCES) $(wildcard tests/c/$2/*.c))
+$(OUT)/$1/$2: $(patsubst %.c,$(OUT)/$1/%.o,$(filter-out $($1_LEFT_OUT),$(SOURCES)) \
+		$($1_ADDED) $(wildcard tests/c/$2/*.c))
 	$(CC) $$^ $($1_CHECKS) $($2_LINK) $($2_WRAPS:%=-Xlinker --wrap=%) $$(STAND_INS) -lm -pthread -o $$@
 endef
 
 $(foreach build,$(BUILDS),$(eval $(call build_rule,$(build))) \
 	$(foreach program,portable linux fuzz sweep,$(eval $(call program_rule,$(build),$(program)))))
 
--include $(wildcard $(OUT)/*/csrc/*/*.d $(OUT)/*/tests/c/*/*.d)
+-include $(wildcard $(OUT)/*/csrc/*/*.d $(OUT)/*/tests/c/*.d $(OUT)/*/tests/c/*/*.d)

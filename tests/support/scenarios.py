@@ -179,9 +179,10 @@ def small_calls_with_flat_memory(count):
         references = sum(sys.getrefcount(a) for a in arguments if isinstance(a, np.ndarray))
         return np.array([memory_figure("VmRSS"), sys.getallocatedblocks(), references])
 
-    before = held_after(200)
-    growth = held_after(count // len(functions) + 1) - before
-    assert (abs(growth) <= [256 << 10, 200, 0]).all(), growth
+    # A leak shows in both halves. An allocator that takes one more arena shows in one.
+    half = count // (2 * len(functions)) + 1
+    growth = np.diff([held_after(rounds) for rounds in (200, half, half)], axis=0)
+    assert (abs(growth).min(0) <= [128 << 10, 100, 0]).all(), growth
 
 
 def idle_workers_use_no_cpu():
