@@ -121,7 +121,10 @@ def _private_bytes() -> int:
 
 
 def private_memory(_rounds: int) -> str:
-    """Each is loaded in a new process. The mapped file is shared, and does not count."""
+    """Each is loaded in a new process. The mapped file is shared, and does not count.
+
+    What reading the file's header leaves on the heap does count. The cache holds one token.
+    """
     rows = []
     for kind in KINDS:
         size = gguf_file(kind).stat().st_size
@@ -132,5 +135,6 @@ def private_memory(_rounds: int) -> str:
 
 if __name__ == "__main__":
     before = _private_bytes()
-    ours(sys.argv[1]).feed([0])
+    loaded = Llama(read_gguf(gguf_file(sys.argv[1])), "f16", capacity=1)
+    loaded.feed([0])
     print(_private_bytes() - before)

@@ -92,6 +92,9 @@ static void merge_blocks(void *argument, int64_t number, int worker) {
 static void describe(tki_attention *call) {
     call->key_heads = tki_size_from_end(call->k, 2);
     call->group_heads = tki_size_from_end(call->q, 2) / call->key_heads;
+    call->groups = call->key_heads;
+    for (int back = 3; back < call->out->rank; back++)
+        call->groups *= tki_size_from_end(call->out, back);
     call->queries = tki_size_from_end(call->q, 1);
     call->keys = tki_size_from_end(call->k, 1);
     call->depth = tki_size_from_end(call->k, 0);
@@ -144,8 +147,7 @@ tk_status tk_private_attention(tk_context *ctx, const tk_view *q, const tk_view 
     const bool f64 = tki_is_f64(q) || tki_is_f64(k) || tki_is_f64(v) || tki_is_f64(out);
     attention_job job = {{tki_kernels_for(f64), NULL, q, k, v, mask, out, *options}};
     describe(&job.call);
-    job.tiles = job.call.key_heads * job.call.tiles_in_group;
-    for (int back = 3; back < out->rank; back++) job.tiles *= tki_size_from_end(out, back);
+    job.tiles = job.call.groups * job.call.tiles_in_group;
 
     const double nanoseconds = tile_nanoseconds(&job.call) * (double)job.tiles;
     int threads = tki_threads_for(team, nanoseconds);

@@ -99,6 +99,18 @@ static void select_rows(tki_attention_tile *tile, row_place first, int rows) {
     tile->end_key = end_of_keys(tile->call, last_query(tile));
 }
 
+static int64_t first_row_of(const tki_attention *call, int64_t number) {
+    return (call->tiles_in_group - 1 - number % call->tiles_in_group) * call->tile_rows;
+}
+
+/* After the last tile comes the first. */
+static tki_matrix queries_of(const tki_attention *call, int64_t number) {
+    const int64_t group = number / call->tiles_in_group % call->groups, heads = call->group_heads;
+    return matrix_at(
+        rows_at(call, call->q, group / call->key_heads, group % call->key_heads * heads),
+        (row_place){first_row_of(call, number) / heads, 0}, 0);
+}
+
 void tki_place_tile(tki_attention_tile *tile, int64_t number) {
     const tki_attention *call = tile->call;
     const int64_t group = number / call->tiles_in_group, heads = call->group_heads;
@@ -113,8 +125,8 @@ void tki_place_tile(tki_attention_tile *tile, int64_t number) {
         tile->shares_mask =
             tile->mask.first_head.row_stride == 0 && (heads == 1 || tile->mask.head_stride == 0);
     }
-    const int64_t row =
-        (call->tiles_in_group - 1 - number % call->tiles_in_group) * call->tile_rows;
+    if (!tile->form->loads_vectors) tile->next_q = queries_of(call, number + 1);
+    const int64_t row = first_row_of(call, number);
     select_rows(tile, (row_place){row / heads, row % heads},
                 (int)tki_min(call->tile_rows, call->queries * heads - row));
 }
@@ -201,6 +213,18 @@ static int stage_mask(const tki_attention_tile *tile, int64_t key, tki_key_block
 
 /* ---- The steps ---- */
 
+/* After the last block come this tile's results and the next one's queries. */
+static void choose_prefetches(const tki_attention_tile *tile, int64_t key, tki_key_block *block) {
+    const bool is_last = tile->end_key - key <= TKI_KEY_BLOCK;
+    if (is_last && !tile->form->loads_vectors) {
+        block->next_k = tile->next_q;
+        block->next_v = matrix_at(tile->out, first_place(tile), 0);
+    } else {
+        block->next_k = tki_at(tile->k, is_last ? key : key + TKI_KEY_BLOCK, 0);
+        block->next_v = tki_at(tile->v, is_last ? key : key + TKI_KEY_BLOCK, 0);
+    }
+}
+
 bool tki_attend_block(const tki_attention_tile *tile, int64_t key, const tki_attended *state,
                       bool is_first, bool may_skip) {
     const tki_attention *call = tile->call;
@@ -221,9 +245,7 @@ bool tki_attend_block(const tki_attention_tile *tile, int64_t key, const tki_att
         }
         block.first = first, block.end = end;
     }
-    const int64_t next = tile->end_key - key > TKI_KEY_BLOCK ? key + TKI_KEY_BLOCK : key;
-    block.next_k = tki_at(tile->k, next, 0);
-    block.next_v = tki_at(tile->v, next, 0);
+    choose_prefetches(tile, key, &block);
     block.k = stage_block(tile, tki_at(tile->k, key, 0), block.count, call->depth, tile->staged_k);
     block.v = stage_block(tile, tki_at(tile->v, key, 0), block.count, call->width, tile->staged_v);
     tile->form->attend(&tile->rows, &block, state, is_first);

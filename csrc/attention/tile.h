@@ -13,7 +13,7 @@ typedef struct {
     const tk_view *q, *k, *v, *mask, *out;
     tk_private_attention_options options;
     int64_t key_heads, group_heads, queries, keys, depth, width;
-    int64_t tile_rows, tiles_in_group;
+    int64_t groups, tile_rows, tiles_in_group;
 } tki_attention;
 
 /* A group's part of q, the mask or out. */
@@ -27,6 +27,7 @@ typedef struct {
     const tki_attention_form *form;
     tki_group_rows q, mask, out;
     tki_matrix k, v;
+    tki_matrix next_q; /* the first head's rows in the tile after this one, to prefetch */
     int64_t first_query, first_head; /* of row 0 */
     int64_t first_key, end_key;      /* no row sees a key outside these */
     bool shares_mask;                /* every row has the same one */

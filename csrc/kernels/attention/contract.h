@@ -37,7 +37,7 @@ typedef struct {
     tki_rows mask;
     /* NULL, or row i sees only keys first[i] to end[i] - 1. Both rise with i, and are padded. */
     const int32_t *first, *end;
-    tki_matrix next_k, next_v; /* where this block's successor lies, to prefetch */
+    tki_matrix next_k, next_v; /* rows as long as k's and v's that are needed next, to prefetch */
 } tki_key_block;
 
 typedef struct {
