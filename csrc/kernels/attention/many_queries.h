@@ -40,13 +40,18 @@ typedef struct {
     const real *b;
     real *out;
     const merge_factors *factors; /* NULL, or how to merge the sums into `out` */
-    /* Rows to prefetch meanwhile. */
+    /* A block of rows to prefetch meanwhile, and the length of each. */
     tki_matrix upcoming;
-    int64_t upcoming_rows, upcoming_bytes;
+    int64_t upcoming_bytes;
 } strip_product;
 
-INLINE void multiply_query_tile(const strip_product *restrict p, int64_t top, int height,
-                                int vectors) {
+typedef struct {
+    uintptr_t at;
+    int64_t stride;
+} line_walk;
+
+INLINE void multiply_query_tile(const strip_product *restrict p, line_walk ahead, int64_t top,
+                                int height, int vectors) {
     vec sums[TALLEST_TILE][TILE_VECTORS];
     int64_t offsets[TALLEST_TILE];
     UNROLL for (int i = 0; i < height; i++) {
@@ -58,6 +63,8 @@ INLINE void multiply_query_tile(const strip_product *restrict p, int64_t top, in
     const int64_t a_step = p->a_step;
     const real *b = p->b, *const b_end = b + p->steps * STRIP_QUERIES;
     NO_UNROLL for (; b != b_end; b += STRIP_QUERIES, a += a_step) {
+        prefetch_far((const void *)ahead.at, 0);
+        ahead.at += ahead.stride;
         vec lanes[TILE_VECTORS];
         UNROLL for (int v = 0; v < vectors; v++) lanes[v] = vec_load(b + v * LANES);
         UNROLL for (int i = 0; i < height; i++) {
@@ -84,21 +91,22 @@ INLINE void multiply_query_tile(const strip_product *restrict p, int64_t top, in
 
 INLINE void multiply_query_vectors(const strip_product *restrict p, int vectors) {
     const int tall = vectors * TALLEST_TILE <= TILE_ROWS * TILE_VECTORS ? TALLEST_TILE : TILE_ROWS;
-    const int64_t rows_a_tile = p->upcoming_rows * tall / p->height + 1;
-    int64_t fetched = 0;
+    int64_t row = 0, column = 0;
     for (int64_t top = 0; top < p->height;) {
-        for (const int64_t end = tki_min(fetched + rows_a_tile, p->upcoming_rows); fetched < end;
-             fetched++)
-            for (int64_t at = 0; at < p->upcoming_bytes; at += TKI_CACHE_LINE)
-                prefetch_far(p->upcoming.data, fetched * p->upcoming.row_stride + at);
+        /* Each step prefetches one line, down the rows: a burst of them would stall. */
+        const int64_t stride = column < p->upcoming_bytes ? p->upcoming.row_stride : 0;
+        const line_walk ahead = {(uintptr_t)p->upcoming.data + (stride ? row * stride + column : 0),
+                                 stride};
+        row += p->steps;
+        if (row >= TKI_KEY_BLOCK) row = 0, column += TKI_CACHE_LINE;
         const int64_t left = p->height - top;
         /* Eight rows are better as two fours than as six and two ones. */
         if (left >= tall && (left != 8 || tall == 8))
-            multiply_query_tile(p, top, tall, vectors), top += tall;
+            multiply_query_tile(p, ahead, top, tall, vectors), top += tall;
         else if (left >= 4)
-            multiply_query_tile(p, top, 4, vectors), top += 4;
+            multiply_query_tile(p, ahead, top, 4, vectors), top += 4;
         else
-            multiply_query_tile(p, top, 1, vectors), top += 1;
+            multiply_query_tile(p, ahead, top, 1, vectors), top += 1;
     }
 }
 
@@ -200,12 +208,12 @@ INLINE void attend_strip(const tki_query_tile *tile, const tki_key_block *block,
         keys = (key_range){0, 1};
     }
     real *scores = tile->work;
-    const int count = keys.end - keys.first, upcoming_rows = row == 0 ? TKI_KEY_BLOCK : 0;
+    const int count = keys.end - keys.first;
     multiply_query_strip(
         &(strip_product){tki_at(block->k, keys.first, 0).data, block->k.row_stride, sizeof(real),
                          count, tile->depth, column_in_strips(tile->queries, tile->depth, row),
-                         scores + keys.first * STRIP_QUERIES, NULL, block->next_v, upcoming_rows,
-                         tile->width * tki_type_size(block->next_v.type)},
+                         scores + keys.first * STRIP_QUERIES, NULL, block->next_v,
+                         row ? 0 : tile->width * tki_type_size(block->next_v.type)},
         vectors);
     merge_factors factors[TILE_VECTORS];
     for (int v = 0; v < vectors; v++) {
@@ -219,13 +227,12 @@ INLINE void attend_strip(const tki_query_tile *tile, const tki_key_block *block,
             factors[v] = merge_totals(state, at, top, total);
         }
     }
-    multiply_query_strip(&(strip_product){tki_at(block->v, keys.first, 0).data, sizeof(real),
-                                          block->v.row_stride, tile->width, count,
-                                          scores + keys.first * STRIP_QUERIES,
-                                          column_in_strips(state->sums, tile->width, row),
-                                          is_first ? NULL : factors, block->next_k, upcoming_rows,
-                                          tile->depth * tki_type_size(block->next_k.type)},
-                         vectors);
+    multiply_query_strip(
+        &(strip_product){tki_at(block->v, keys.first, 0).data, sizeof(real), block->v.row_stride,
+                         tile->width, count, scores + keys.first * STRIP_QUERIES,
+                         column_in_strips(state->sums, tile->width, row), is_first ? NULL : factors,
+                         block->next_k, row ? 0 : tile->depth * tki_type_size(block->next_k.type)},
+        vectors);
 }
 
 static void attend_many(const tki_query_tile *tile, const tki_key_block *block,
