@@ -1,6 +1,7 @@
 """The SplineCNN layers that people train, through torch, against plain PyTorch."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -67,7 +68,9 @@ class Plain:
     def matrix(self) -> Tensor:
         places = torch.stack([self.slots, self.terms[0]])
         shape = (self.nodes * self.count, self.nodes)
-        return torch.sparse_coo_tensor(places, self.terms[3], shape).coalesce().to_sparse_csr()
+        matrix = torch.sparse_coo_tensor(places, self.terms[3], shape, check_invariants=False)
+        with warnings.catch_warnings(action="ignore"):  # that CSR tensors are in beta
+            return matrix.coalesce().to_sparse_csr()
 
     def sparse_first(self, x: Tensor, weight: Tensor) -> Tensor:
         return (self.matrix @ x).view(self.nodes, -1) @ weight.flatten(0, 1)

@@ -249,7 +249,8 @@ bool tki_slots_plan(tki_slots *s, tki_team *team, const tki_kernels *kernels,
     if (!kept && !mostly_zero &&
         atomic_fetch_add(&((tki_graph_side *)side)->slot_passes, 1) < PASSES_IN_A_STEP)
         return true;
-    return (s->kept = kept ? kept : keep_terms(team, s)) != NULL;
+    s->kept = kept ? kept : keep_terms(team, s); /* with no memory for them, it does without */
+    return true;
 }
 
 void tki_slots_place(tki_slots *s, tki_team *team, char *scratch) {

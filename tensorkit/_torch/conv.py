@@ -19,6 +19,7 @@ from torch import Tensor
 from .._args.types import Array
 from .._spline.conv import spline_conv, spline_conv_backward
 from .._spline.graph import SplineGraph
+from ..errors import ShapeError
 from . import graph_cache
 from .tensors import (
     as_arrays,
@@ -243,6 +244,8 @@ def convolve_into(
         if root is None:
             target = source.new_empty((target.size(0), 0))
     elif num_targets is not None:
+        if num_targets < 0:
+            raise ShapeError(f"size[1] must not be negative, got {num_targets}")
         target = source.new_empty((num_targets, 0))
     degree, aggr, flow = options
     return convolve((source, target, weight, root, bias), graph, (degree, -1, aggr, flow))

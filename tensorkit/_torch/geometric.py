@@ -109,7 +109,8 @@ def _fusing(own: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     @functools.wraps(own)
     def propagate(self: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Tensor:
-        if not args and kwargs.keys() - {"size"} == {"x", "edge_attr"}:
+        only_known = len(args) + len(kwargs) == (3 if "size" in kwargs else 2)
+        if only_known and "x" in kwargs and "edge_attr" in kwargs:
             out = _fused(self, edge_index, kwargs["x"], kwargs["edge_attr"], kwargs.get("size"))
             if out is not None:
                 return out
@@ -127,7 +128,11 @@ class _Propagate:
         self.own, self.fusing = own, _fusing(own)
 
     def __get__(self, layer: Any, owner: type | None = None) -> Any:
-        return self.own if layer is None else self.fusing.__get__(layer, owner)
+        if layer is None:
+            return self.own
+        if torch.compiler.is_compiling():  # torch 2.6 cannot trace the binding of a method
+            return functools.partial(self.fusing, layer)
+        return self.fusing.__get__(layer, owner)
 
     def __eq__(self, other: object) -> bool:
         return other is self or other is self.own
@@ -154,7 +159,7 @@ def _set_jittable_templates(self: Any, *args: Any, **kwargs: Any) -> None:
 
 def _whole_layer(layer: Any, x: Any, edge_index: Any, edge_attr: Any, size: Any) -> Tensor | None:
     """The convolution with the root weight and the bias in the same pass, if nothing can tell."""
-    if not getattr(layer.propagate, "fuses", False):
+    if torch.compiler.is_compiling() or not getattr(layer.propagate, "fuses", False):
         return None
     root = None
     if layer.root_weight and x[1] is not None:

@@ -45,7 +45,7 @@ def enabled():
 def fused(monkeypatch):
     """A list that grows with each fused convolution."""
     calls, convolve = [], geometric.convolve_into
-    monkeypatch.setattr(geometric, "convolve_into", lambda *a: calls.append(a) or convolve(*a))
+    monkeypatch.setattr(geometric, "convolve_into", lambda *a: calls.append(1) or convolve(*a))
     return calls
 
 
@@ -128,6 +128,20 @@ def test_other_forms_of_a_graph(graph, fused):
     assert_is_pygs_result(layer, (x, None), matrix, edge_attr)
     torch.testing.assert_close(layer((x, None), wrapped, edge_attr), layer((x, None), matrix))
     assert len(fused) == 4
+
+
+def test_a_largest_message_of_0_gets_the_whole_gradient_and_half_in_pyg():
+    layer = SplineConv(1, 1, 1, 2, aggr="max", root_weight=False)
+    torch.nn.init.ones_(layer.weight)
+    x = torch.zeros(2, 1, requires_grad=True)
+
+    def slope():
+        result = layer(x, torch.tensor([[0], [1]]), torch.zeros(1, 1))
+        return torch.autograd.grad(result.sum(), x)[0][0].item()
+
+    assert slope() == 1
+    with without_tensorkit():
+        assert slope() == 0.5
 
 
 class OwnForward(SplineConv):
@@ -247,9 +261,11 @@ def test_an_explainer_masks_the_edges_and_the_layer_fuses_again_after_it(graph, 
     ids=["copy", "pickle", "script", "compile"],
 )
 @pytest.mark.parametrize("root_weight", [True, False])
-def test_copies_and_compilers(graph, transform, root_weight):
+def test_copies_and_compilers(graph, fused, transform, root_weight):
     layer = SplineConv(3, 4, 2, 3, root_weight=root_weight, bias=root_weight)
-    torch.testing.assert_close(transform(layer)(*graph), layer(*graph))
+    found = transform(layer)(*graph)
+    assert len(fused) == (transform is not torch.jit.script)
+    torch.testing.assert_close(found, layer(*graph))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")

@@ -347,6 +347,8 @@ def test_a_bad_call_is_explained(graph):
         layer(x, edge_index)
     with pytest.raises(tk.ShapeError, match=r"size\[1\] must be the 5 rows of x, got 4"):
         layer(x, edge_index, edge_attr, size=(5, 4))
+    with pytest.raises(tk.ShapeError, match=r"size\[1\] must not be negative"):
+        layer((x, None), edge_index, edge_attr, size=(5, -1))
     with pytest.raises(tk.ShapeError, match="x must be two-dimensional"):
         layer(x[None], edge_index, edge_attr)
     with pytest.raises(tk.ArgumentError, match="edge_index must be a tensor, got list"):
