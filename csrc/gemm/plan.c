@@ -53,7 +53,7 @@ static tki_gemm_method tile_method(const tki_gemm *g) {
     const tki_kernels *kernels = g->kernels;
     if (g->prepacked) {
         /* Converting in registers is repeated for each strip, so it suits only a few. */
-        bool in_registers = kernels->type == TK_F32 && g->m <= kernels->gemm->tile_rows;
+        bool in_registers = kernels->type == TK_F32 && g->m <= 8 * kernels->gemm->tile_rows;
         return !g->prepacked->format && (g->prepacked->type == kernels->type || in_registers)
                    ? TKI_B_PREPACKED
                    : TKI_B_WIDENED;

@@ -40,10 +40,11 @@ NOINLINE void store_edge_tile(const tki_product *p, const edge_tile *tile, int r
                      p->epilogue.beta != 0);
 }
 
-/* Where a tile is in a and b, and their strides, in bytes. */
+/* Where a tile is in a and b, and their strides, in bytes. One pointer reaches three rows of a, by
+ * no, one or two strides, which spares x86 the registers for an offset to each. */
 typedef struct {
-    const char *a, *b;
-    int64_t a_depth, b_panel, b_depth, a_rows[TILE_ROWS];
+    const char *a[(TILE_ROWS + 2) / 3], *b;
+    int64_t a_row, a_depth, b_panel, b_depth;
 } cursor;
 
 INLINE void multiply_step(cursor *at, int rows, int vectors, tk_dtype type,
@@ -55,17 +56,21 @@ INLINE void multiply_step(cursor *at, int rows, int vectors, tk_dtype type,
         b[v] = vec_load_as(type, from);
     }
     UNROLL for (int i = 0; i < rows; i++) {
-        vec a = vec_splat(*(const real *)(at->a + at->a_rows[i]));
+        vec a = vec_splat(*(const real *)(at->a[i / 3] + i % 3 * at->a_row));
         UNROLL for (int v = 0; v < vectors; v++) sums[v][i] = vec_accumulate(sums[v][i], a, b[v]);
     }
-    at->a += at->a_depth;
-    at->b += at->b_depth;
     /* Hides the pointers' history, or the compiler keeps one for each row and step, and spills. */
-    __asm__("" : "+r"(at->a), "+r"(at->b));
+    UNROLL for (int i = 0; 3 * i < rows; i++) {
+        at->a[i] += at->a_depth;
+        __asm__("" : "+r"(at->a[i]));
+    }
+    at->b += at->b_depth;
+    __asm__("" : "+r"(at->b));
+    if (TKI_X86) __asm__ volatile("" : "+r"(at->a_row));
 }
 
-INLINE void store_tile(const tki_product *p, const strip *s, int rows, int vectors, tk_dtype type,
-                       int64_t column, vec sums[BUSY_SUMS][TILE_ROWS]) {
+INLINE void store_tile(const tki_product *restrict p, const strip *s, int rows, int vectors,
+                       tk_dtype type, int64_t column, vec sums[BUSY_SUMS][TILE_ROWS]) {
     const int64_t left = p->columns - column;
     if (type == REAL_TYPE && vectors <= TILE_VECTORS && left < vectors * LANES) {
         /* Such a tile is no wider than it need be, so only its last vector is partial. */
@@ -110,11 +115,11 @@ INLINE void multiply_tile(const tki_product *restrict p, strip *s, cursor at, in
     const int64_t line = s->upcoming_end - s->upcoming >= rounds * 64 ? 64 : 0;
     const int64_t next_a = (rows + s->next_row) * p->a_row_stride * (int64_t)sizeof(real);
     s->next_row = s->next_row == TILE_ROWS - 1 ? 0 : s->next_row + 1;
-    at.a = s->a;
+    UNROLL for (int i = 0; 3 * i < rows; i++) at.a[i] = s->a + 3 * i * at.a_row;
     at.b += (uint64_t)column / TILE_COLUMNS * at.b_panel;
     for (int64_t round = rounds; round > 0; round--, s->upcoming += line) {
         prefetch_far(s->upcoming, 0);
-        prefetch_far(at.a, next_a);
+        prefetch_far(at.a[0], next_a);
         UNROLL for (int step = 0; step < STEPS_PER_PREFETCH; step++) {
             multiply_step(&at, rows, vectors, type, sums);
         }
@@ -122,7 +127,10 @@ INLINE void multiply_tile(const tki_product *restrict p, strip *s, cursor at, in
     NO_UNROLL for (int steps = depth % STEPS_PER_PREFETCH; steps > 0; steps--) {
         multiply_step(&at, rows, vectors, type, sums);
     }
-    store_tile(p, s, rows, vectors, type, column, sums);
+    /* Hides p, or the epilogue's constants are loaded early, and take registers from the sums. */
+    const tki_product *late = p;
+    __asm__ volatile("" : "+r"(late));
+    store_tile(late, s, rows, vectors, type, column, sums);
 }
 
 INLINE void multiply_strip(const tki_product *restrict p, strip *s, cursor at, int rows,
@@ -148,13 +156,10 @@ INLINE const char *multiply_strips(const tki_product *restrict p, int64_t top, i
                                    const char *upcoming, int rows, tk_dtype type) {
     const int64_t a_size = sizeof(real), b_size = tki_type_size(type);
     cursor at = {.b = p->b,
+                 .a_row = p->a_row_stride * a_size,
                  .a_depth = p->a_depth_stride * a_size,
                  .b_panel = p->b_panel_stride * b_size,
                  .b_depth = p->b_depth_stride * b_size};
-    UNROLL for (int i = 1; i < rows; i++) {
-        at.a_rows[i] = i * p->a_row_stride * a_size;
-        __asm__("" : "+r"(at.a_rows[i])); /* or it is derived anew in each step */
-    }
     strip s = {.upcoming = upcoming};
     s.upcoming_end = p->upcoming ? p->upcoming + p->upcoming_bytes : upcoming;
     for (; top < bottom; top += rows) {
@@ -169,7 +174,38 @@ INLINE const char *multiply_strips(const tki_product *restrict p, int64_t top, i
     return s.upcoming;
 }
 
-INLINE void multiply_type(const tki_product *restrict p, tk_dtype type) {
+INLINE const char *multiply_any_type(const tki_product *restrict p, int64_t top, int64_t bottom,
+                                     const char *upcoming, int rows) {
+    if (rows > TILE_ROWS) return upcoming;
+    if (REAL_BITS == 32 && p->b_type == TK_F16)
+        return multiply_strips(p, top, bottom, upcoming, rows, TK_F16);
+    if (REAL_BITS == 32 && p->b_type == TK_BF16)
+        return multiply_strips(p, top, bottom, upcoming, rows, TK_BF16);
+    return multiply_strips(p, top, bottom, upcoming, rows, REAL_TYPE);
+}
+
+/* A function for each height of strip. With all their loops in one, GCC spills the tile's sums. */
+#define STRIPS_OF(rows)                                                                            \
+    NOINLINE const char *strips_of_##rows(const tki_product *restrict p, int64_t top,              \
+                                          int64_t bottom, const char *upcoming) {                  \
+        return multiply_any_type(p, top, bottom, upcoming, rows);                                  \
+    }
+
+STRIPS_OF(1)
+STRIPS_OF(2)
+STRIPS_OF(3)
+STRIPS_OF(4)
+STRIPS_OF(5)
+STRIPS_OF(6)
+STRIPS_OF(7)
+STRIPS_OF(8)
+
+static __typeof__(strips_of_1) *const STRIPS[] = {strips_of_1, strips_of_2, strips_of_3,
+                                                  strips_of_4, strips_of_5, strips_of_6,
+                                                  strips_of_7, strips_of_8};
+_Static_assert(TILE_ROWS <= sizeof STRIPS / sizeof *STRIPS, "a taller tile needs more STRIPS_OF");
+
+static void multiply(const tki_product *p) {
     const char *upcoming = p->upcoming ? p->upcoming : (const char *)p;
     for (int64_t top = 0, bottom; top < p->rows; top = bottom) {
         /* The last two strips share their rows, since a very short one cannot fill the units. */
@@ -177,21 +213,6 @@ INLINE void multiply_type(const tki_product *restrict p, tk_dtype type) {
         const int64_t whole = left / TILE_ROWS - (left % TILE_ROWS != 0);
         const int rows = left <= TILE_ROWS ? left : whole > 0 ? TILE_ROWS : (left + 1) / 2;
         bottom = top + (whole > 0 ? whole * TILE_ROWS : rows);
-        UNROLL for (int count = 1; count <= TILE_ROWS; count++) {
-            if (rows == count) upcoming = multiply_strips(p, top, bottom, upcoming, count, type);
-        }
+        upcoming = STRIPS[rows - 1](p, top, bottom, upcoming);
     }
-}
-
-NOINLINE void multiply_reals(const tki_product *restrict p) { multiply_type(p, REAL_TYPE); }
-NOINLINE void multiply_f16(const tki_product *restrict p) { multiply_type(p, TK_F16); }
-NOINLINE void multiply_bf16(const tki_product *restrict p) { multiply_type(p, TK_BF16); }
-
-static void multiply(const tki_product *p) {
-    if (REAL_BITS == 32 && p->b_type == TK_F16)
-        multiply_f16(p);
-    else if (REAL_BITS == 32 && p->b_type == TK_BF16)
-        multiply_bf16(p);
-    else
-        multiply_reals(p);
 }
