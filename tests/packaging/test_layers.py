@@ -1,22 +1,28 @@
 """The C source keeps to its layers, and no header leans on what was included before it."""
 
+import functools
 import platform
 import re
-from pathlib import Path
 
 import pytest
 from packaging_support import ROOT, posix_only, run, tool
 
 CSRC = ROOT / "csrc"
-TARGET = "portable_f32" if platform.machine() != "x86_64" else "avx2_f32"
 
 
+NOT_HERE = "neon" if platform.machine() == "x86_64" else "avx"  # such targets compile to nothing
 HEADERS = sorted(path.relative_to(CSRC).as_posix() for path in CSRC.glob("kernels/**/*.h"))
 
 
+@functools.cache
 def includes(path):
     names = re.findall(r'^#include "(.+)"', path.read_text(encoding="utf-8"), re.MULTILINE)
     return {(path.parent / name).resolve() for name in names}
+
+
+@functools.cache
+def reaches(path, header):
+    return path == header or any(reaches(other, header) for other in includes(path))
 
 
 def test_the_runtime_includes_nothing_from_above_it():
@@ -29,10 +35,13 @@ def test_the_runtime_includes_nothing_from_above_it():
 @posix_only
 @pytest.mark.parametrize("header", HEADERS)
 def test_a_kernel_header_compiles_alone(header, tmp_path):
-    """Within a target, which says what the vectors and the element type are."""
-    target = (CSRC / "targets" / f"{TARGET}.c").read_text(encoding="utf-8")
-    source = Path(tmp_path, "alone.c")
-    assert "kernels/instantiate.h" in target
-    source.write_text(target.replace("kernels/instantiate.h", header), encoding="utf-8")
+    """In place of the kernels of the first target that uses it, which says what a vector is."""
+    targets = sorted(CSRC.glob("targets/*_*.c"), key=lambda path: (NOT_HERE in path.name, path))
+    target = next(path for path in targets if reaches(path, CSRC / header))
+    text = target.read_text(encoding="utf-8")
+    text, count = re.subn(r'"\.\./kernels/.*"', f'"../{header}"', text)
+    assert count == 1
+    source = tmp_path / "alone.c"
+    source.write_text(text, encoding="utf-8")
     flags = ["-fsyntax-only", "-Werror=implicit-function-declaration", "-Werror=implicit-int"]
     run(tool("cc"), f"@{CSRC / 'compile_flags.txt'}", *flags, "-I", CSRC / "targets", source)
