@@ -50,8 +50,8 @@ def _bfloat16(name: str) -> Any:
     return ml_dtypes.bfloat16
 
 
-def type_with_remedy(dtype: DType) -> str:
-    return f"{dtype}: {_REMEDIES.get(dtype.str[1:], _CONVERT)}"
+def remedy_for(dtype: DType) -> str:
+    return _REMEDIES.get(dtype.str[1:], _CONVERT)
 
 
 def described(name: str, value: Any, array: Array) -> str:
@@ -65,7 +65,7 @@ def described(name: str, value: Any, array: Array) -> str:
     if value is None:
         return "None"
     if array.ndim or not array.dtype.hasobject or hasattr(value, "__array__"):
-        return type_with_remedy(array.dtype)
+        return f"{array.dtype}: {remedy_for(array.dtype)}"
     kind = type(value).__name__
     if kind == "PrepackedMatrix":
         return f"a {kind}, which can only be gemm's b: use .to_numpy()"
