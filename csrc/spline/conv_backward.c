@@ -42,9 +42,18 @@ static void plan_dense_parts(dense_parts *dense, tki_team *team, const tki_kerne
                    tki_transposed(tki_matrix_of(inputs->root_weight)), grads->x_target);
 }
 
-tk_status tk_private_spline_conv_backward(tk_context *ctx, const tk_spline_graph *graph,
-                                          const tk_conv_views *inputs, const tk_view *grad_out,
-                                          const tk_conv_views *grads) {
+/* Together they would take a third of the smallest stack that a caller may have. */
+typedef struct {
+    dense_parts dense;
+    tki_wide_conv wide;
+    tki_conv_pass pass;
+    tki_weight_grads weights;
+    tki_edge_grads edges;
+} plans;
+
+static tk_status plan_and_run(plans *p, tk_context *ctx, const tk_spline_graph *graph,
+                              const tk_conv_views *inputs, const tk_view *grad_out,
+                              const tk_conv_views *grads) {
     TKI_TEAM(team, ctx);
     const tk_view *all[] = {grad_out,        inputs->x_source,    inputs->x_target,
                             inputs->weight,  inputs->root_weight, grads->x_source,
@@ -59,35 +68,40 @@ tk_status tk_private_spline_conv_backward(tk_context *ctx, const tk_spline_graph
     const bool by_pass = !by_pairs && linear && of_x, by_weight = !by_pairs && linear && of_weight;
     const bool by_edge = !by_pairs && (of_pseudo || (!linear && (of_x || of_weight)));
 
-    dense_parts dense;
-    tki_wide_conv wide;
-    tki_conv_pass pass;
-    tki_weight_grads weights;
-    tki_edge_grads edges;
     /* The parts run in turn, and so share their scratch. */
     int64_t bytes[4] = {0};
-    plan_dense_parts(&dense, team, kernels, inputs, grad_out, grads);
+    plan_dense_parts(&p->dense, team, kernels, inputs, grad_out, grads);
     const tk_conv_views transposed = {grad_out, grad_out, inputs->weight, root};
-    if ((by_pairs && !tki_wide_grads_plan(&wide, team, kernels, graph, inputs, root, grad_out,
+    if ((by_pairs && !tki_wide_grads_plan(&p->wide, team, kernels, graph, inputs, root, grad_out,
                                           grads, &bytes[0])) ||
-        (by_pass && !tki_conv_plan(&pass, team, kernels, graph, true, &transposed, grads->x_source,
-                                   &bytes[1])) ||
-        (by_weight && !tki_weight_grads_plan(&weights, team, kernels, graph, inputs->x_source,
+        (by_pass && !tki_conv_plan(&p->pass, team, kernels, graph, true, &transposed,
+                                   grads->x_source, &bytes[1])) ||
+        (by_weight && !tki_weight_grads_plan(&p->weights, team, kernels, graph, inputs->x_source,
                                              grad_out, grads->weight, &bytes[2])) ||
-        (by_edge && !tki_edge_grads_plan(&edges, team, kernels, graph, inputs, root, grad_out,
+        (by_edge && !tki_edge_grads_plan(&p->edges, team, kernels, graph, inputs, root, grad_out,
                                          grads, &bytes[3])))
         return TK_ERR_MEMORY;
-    int64_t total = dense.scratch_bytes;
+    int64_t total = p->dense.scratch_bytes;
     for (int i = 0; i < 4; i++) total = tki_max(total, bytes[i]);
 
     char *scratch = tki_scratch_acquire(total);
     if (!scratch) return TK_ERR_MEMORY;
-    for (int i = 0; i < dense.count; i++)
-        tki_gemm_run(&dense.gemms[i], team, dense.data[i], scratch);
-    if (by_pairs) tki_wide_grads_run(&wide, team, scratch);
-    if (by_pass) tki_conv_run(&pass, team, scratch);
-    if (by_weight) tki_weight_grads_run(&weights, team, scratch);
-    if (by_edge) tki_edge_grads_run(&edges, team, scratch);
+    for (int i = 0; i < p->dense.count; i++)
+        tki_gemm_run(&p->dense.gemms[i], team, p->dense.data[i], scratch);
+    if (by_pairs) tki_wide_grads_run(&p->wide, team, scratch);
+    if (by_pass) tki_conv_run(&p->pass, team, scratch);
+    if (by_weight) tki_weight_grads_run(&p->weights, team, scratch);
+    if (by_edge) tki_edge_grads_run(&p->edges, team, scratch);
     tki_scratch_release(scratch);
     return TK_OK;
+}
+
+tk_status tk_private_spline_conv_backward(tk_context *ctx, const tk_spline_graph *graph,
+                                          const tk_conv_views *inputs, const tk_view *grad_out,
+                                          const tk_conv_views *grads) {
+    plans *p = (plans *)tki_allocate(sizeof *p);
+    const tk_status status =
+        p ? plan_and_run(p, ctx, graph, inputs, grad_out, grads) : TK_ERR_MEMORY;
+    tki_free(p);
+    return status;
 }
