@@ -9,6 +9,9 @@ enum { SLOT_DEPTH = 512 };
 /* A node's products with all the weights may always be this wide. */
 enum { FEW_COLUMNS = 128 };
 
+/* So many for each node of a block can be numbered in 32 bits. */
+enum { MAX_SLOTS = 1 << 20 };
+
 /* A few whole strips. */
 static int64_t root_rows(const tki_kernels *kernels) { return tki_whole_strips(kernels, 30); }
 
@@ -111,7 +114,8 @@ static buffers take_buffers(tki_arena *arena, const tki_conv_pass *pass) {
     taken.finish = tki_take_finish_buffer(arena, &pass->finish);
     if (pass->method == TKI_GATHER_FIRST)
         taken.tile = tki_take_rows(arena, kernels, pass->tile_rows, pass->weights.depth);
-    if (pass->method == TKI_SLOTS) taken.slots = tki_take_slot_work(arena, &pass->slots);
+    if (pass->method != TKI_MAXIMUM && !pass->sorted)
+        taken.slots = tki_take_slot_work(arena, &pass->slots);
     if (pass->method == TKI_MAXIMUM)
         taken.edges = tki_take_edge_work(arena, pass->graph, &pass->messenger);
     return taken;
@@ -169,8 +173,11 @@ static void run_block(void *job, int64_t block, int worker) {
                          (tki_rows){0});
     else if (pass->method == TKI_SLOTS)
         sum_slots(pass, first, rows, &b);
-    else
+    else if (pass->sorted)
         sum_lists(pass, block, &b);
+    else
+        tki_sum_from_slots(&pass->slots, first, rows, tki_rows_of(kernels, pass->x),
+                           pass->finish.columns, &b.slots, b.sums);
     if (pass->owner_scales)
         tki_scale_rows(kernels, rows, pass->owner_scales + first * kernels->size, b.sums);
     tki_finish_block(&pass->finish, first, rows, b.sums, b.finish);
@@ -219,16 +226,18 @@ static bool plan_sums(tki_conv_pass *pass, tki_team *team, const tk_conv_views *
                                      : pass->method == TKI_SLOTS ? TKI_END_TO_END
                                                                  : TKI_STACKED;
     tki_weights_plan(&pass->weights, kernels, operands->weight, backward, layout, total);
-    if (pass->method == TKI_SLOTS) {
+    if (transforms) plan_transform(pass, team, operands->x_source, total);
+    if (pass->method == TKI_SLOTS || (transforms && pass->weights.count <= MAX_SLOTS &&
+                                      !tki_has_hubs(pass->graph, pass->side))) {
+        pass->sorted = NULL;
         if (!tki_slots_plan(&pass->slots, team, kernels, pass->graph, pass->side,
-                            operands->x_source, pass->source_scales, total))
+                            transforms ? NULL : operands->x_source, pass->source_scales, total))
             return false;
         *nanoseconds += tki_slot_nanoseconds(&pass->slots, width);
         return true;
     }
     if (!(pass->sorted = tki_sorted_terms_of(team, pass->graph, pass->side))) return false;
     pass->tile_rows = tki_rows_to_gather(kernels, depth);
-    if (transforms) plan_transform(pass, team, operands->x_source, total);
     double products = transforms ? 0 : (double)pass->sorted->num_rows * (double)(depth * width);
     *nanoseconds +=
         (double)pass->sorted->num_terms * (2 + 0.05 * (double)(transforms ? width : depth)) +

@@ -60,7 +60,7 @@ typedef struct {
     tki_conv_method method;
     tki_matrix x;
     const char *source_scales, *owner_scales; /* NULL for 1 */
-    const tki_sorted_terms *sorted;
+    const tki_sorted_terms *sorted;           /* NULL if the terms are those of the slots */
     tki_slots slots;
     tki_weights weights;
     tki_gemm transform;

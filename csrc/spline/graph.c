@@ -46,6 +46,9 @@ const tki_edge_order *tki_edge_order_of(const tk_spline_graph *graph, const tki_
         }
         for (int64_t edge = 0; edge < edges; edge++) sorted[next[owners[edge]]++] = edge;
     }
+    order->most_edges = 0;
+    for (int64_t node = 0; node < nodes; node++)
+        order->most_edges = tki_max(order->most_edges, next[node] - starts[node]);
     return tki_keep_part(side, TKI_EDGE_ORDER, order, tki_allocated_bytes(order));
 }
 

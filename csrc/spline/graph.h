@@ -24,8 +24,9 @@ typedef struct {
 
 /* The edges by owner. Those of one owner keep their order. */
 typedef struct {
-    int64_t *edges;   /* NULL if they came in this order */
-    int64_t starts[]; /* for each owner, and one more */
+    int64_t *edges;     /* NULL if they came in this order */
+    int64_t most_edges; /* of any owner */
+    int64_t starts[];   /* for each owner, and one more */
 } tki_edge_order;
 
 struct tk_spline_graph {
@@ -54,6 +55,13 @@ const void *tki_keep_part(const tki_graph_side *side, tki_part part, void *built
 
 /* NULL if there is no memory for it. */
 const tki_edge_order *tki_edge_order_of(const tk_spline_graph *graph, const tki_graph_side *side);
+
+/* Whether some owner has too many edges for one float32 sum of them to stay accurate, or there is
+ * no memory to tell. Sorted terms cut such sums into parts. */
+static inline bool tki_has_hubs(const tk_spline_graph *graph, const tki_graph_side *side) {
+    const tki_edge_order *order = tki_edge_order_of(graph, side);
+    return !order || order->most_edges > TKI_MAX_ROW_TERMS;
+}
 
 static inline int64_t tki_block_rows(const tki_graph_side *side, int64_t block) {
     return tki_min(side->block_nodes, side->nodes - block * side->block_nodes);

@@ -22,6 +22,7 @@ enum {
 bool tki_suits_pairs(const tk_spline_graph *graph, const tk_view *weight) {
     const int64_t in = weight->shape[1], out = weight->shape[2];
     if (graph->num_edges == 0 || graph->spline.num_splines > MAX_SPLINES) return false;
+    if (graph->aggregation != TK_AGGR_MAX && tki_has_hubs(graph, &graph->by_target)) return false;
     /* Only the weights that are used get read, and none is copied whole. */
     if (weight->shape[0] > graph->num_edges * graph->spline.num_splines &&
         weight->shape[0] * in * out > FEW_WEIGHT_ELEMENTS)

@@ -69,7 +69,7 @@ bool tki_suits_slots(tki_team *team, const tki_kernels *kernels, const tk_spline
     const double vectors = depth / kernels->lanes, product = vectors * width / 2;
     const double with_slots = slots * (product + vectors) + terms * (3 + 1.5 * vectors);
     const double sorted = rows * (1.1 * product + 8) + terms * (5 + vectors);
-    return with_slots <= sorted && is_finite(team, kernels, factor);
+    return with_slots <= sorted && !tki_has_hubs(graph, side) && is_finite(team, kernels, factor);
 }
 
 static tki_slot_terms take_terms(tki_arena *arena, int64_t count, tk_dtype type) {
@@ -136,28 +136,37 @@ static void list_terms(const tki_slots *s, int64_t first, int64_t end, tki_slot_
         flatten(work->batch, owners, splines, false, &work->terms);
 }
 
-void tki_fill_slots(const tki_slots *s, int64_t first, int64_t rows, tki_slot_work *work) {
-    const tki_kernels *kernels = s->kernels;
-    tki_slot_sums sums = {
-        .first_slot = (uint32_t)(first * s->graph->spline.num_weights),
-        .channels = s->x.shape[1],
-        .x = tki_rows_of(kernels, tki_matrix_of(&s->x)),
-        .source_scales = s->source_scales,
-        .out =
-            memset(work->tile.data, 0, (rows * work->tile.stride + kernels->lanes) * kernels->size),
-    };
+static void add_terms(const tki_slots *s, int64_t first, int64_t rows, tki_slot_work *work,
+                      void (*kernel)(const tki_slot_sums *), tki_slot_sums sums) {
+    sums.num_weights = (uint32_t)s->graph->spline.num_weights;
+    sums.first_slot = (uint32_t)first * sums.num_weights;
+    sums.source_scales = s->source_scales;
     if (s->kept) {
         const int64_t *starts = s->kept->starts;
         sums.terms = terms_between(s->kept->terms, starts[first], starts[first + rows]);
-        kernels->spline->add_to_slots(&sums);
+        kernel(&sums);
         return;
     }
     const int64_t end = s->order->starts[first + rows];
     for (int64_t at = s->order->starts[first]; at < end; at += s->batch_edges) {
         list_terms(s, at, end, work);
         sums.terms = work->terms;
-        kernels->spline->add_to_slots(&sums);
+        kernel(&sums);
     }
+}
+
+void tki_fill_slots(const tki_slots *s, int64_t first, int64_t rows, tki_slot_work *work) {
+    const tki_kernels *kernels = s->kernels;
+    const tki_rows x = tki_rows_of(kernels, tki_matrix_of(&s->x));
+    memset(work->tile.data, 0, (rows * work->tile.stride + kernels->lanes) * kernels->size);
+    add_terms(s, first, rows, work, kernels->spline->add_to_slots,
+              (tki_slot_sums){.channels = s->x.shape[1], .x = x, .out = work->tile});
+}
+
+void tki_sum_from_slots(const tki_slots *s, int64_t first, int64_t rows, tki_rows x,
+                        int64_t channels, tki_slot_work *work, tki_rows out) {
+    add_terms(s, first, rows, work, s->kernels->spline->add_from_slots,
+              (tki_slot_sums){.channels = channels, .x = x, .out = out});
 }
 
 /* The terms are listed twice: to count each owner's, and then to copy them to their place. */
@@ -226,21 +235,26 @@ static const tki_flat_terms *keep_terms(tki_team *team, const tki_slots *s) {
     return flat ? tki_keep_part(s->side, TKI_FLAT_TERMS, flat, sizing.used) : NULL;
 }
 
+static void plan_tiles(tki_slots *s, const tk_view *x, int64_t *total) {
+    const tki_kernels *kernels = s->kernels;
+    const int64_t nodes = x->shape[0], channels = x->shape[1], block = s->side->block_nodes;
+    const int64_t fitting = TILE_BYTES / (s->graph->spline.num_weights * channels * kernels->size);
+    const int64_t tiles = tki_ceil_div(block, fitting);
+    s->tile_rows = tki_round_up(tki_ceil_div(block, tiles), kernels->gemm->tile_rows);
+    s->given = s->x = *x;
+    if (x->type == kernels->type) return;
+    tki_view_of(&s->x, tki_dense(NULL, kernels->type, channels), nodes, channels);
+    s->x_at = tki_reserve(total, nodes, channels * kernels->size);
+}
+
 bool tki_slots_plan(tki_slots *s, tki_team *team, const tki_kernels *kernels,
                     const tk_spline_graph *graph, const tki_graph_side *side, const tk_view *x,
                     const void *source_scales, int64_t *total) {
     *s = (tki_slots){kernels, graph, side, tki_edge_order_of(graph, side),
-                     NULL,    *x,    *x,   source_scales};
+                     .source_scales = source_scales};
     if (!s->order) return false;
-    const int64_t nodes = x->shape[0], channels = x->shape[1];
-    const int64_t fitting = TILE_BYTES / (graph->spline.num_weights * channels * kernels->size);
-    const int64_t tiles = tki_ceil_div(side->block_nodes, fitting);
-    s->tile_rows = tki_round_up(tki_ceil_div(side->block_nodes, tiles), kernels->gemm->tile_rows);
     s->batch_edges = tki_max(BATCH_TERMS / graph->spline.num_splines, 1);
-    if (x->type != kernels->type) {
-        tki_view_of(&s->x, tki_dense(NULL, kernels->type, channels), nodes, channels);
-        s->x_at = tki_reserve(total, nodes, channels * kernels->size);
-    }
+    if (x) plan_tiles(s, x, total);
     /* Kept terms give the same bits. They pay once a graph outlasts a training step, or at once if
      * most are 0, as on a grid. */
     const tki_flat_terms *kept = tki_part_of(side, TKI_FLAT_TERMS);

@@ -37,7 +37,7 @@ bool tki_suits_slots(tki_team *team, const tki_kernels *kernels, const tk_spline
                      const tki_graph_side *side, int64_t channels, int64_t columns,
                      const tk_view *factor);
 
-/* False if there is no memory. */
+/* With no x, the plan is for tki_sum_from_slots. False if there is no memory. */
 bool tki_slots_plan(tki_slots *slots, tki_team *team, const tki_kernels *kernels,
                     const tk_spline_graph *graph, const tki_graph_side *side, const tk_view *x,
                     const void *source_scales, int64_t *total);
@@ -49,3 +49,8 @@ double tki_slot_nanoseconds(const tki_slots *slots, int64_t columns);
 
 /* Fills work->tile for `rows` owners from `first` on. */
 void tki_fill_slots(const tki_slots *slots, int64_t first, int64_t rows, tki_slot_work *work);
+
+/* The other way round: each row of x has a slot of `channels` for every weight, and each term adds
+ * one to its owner's row of `out`. */
+void tki_sum_from_slots(const tki_slots *slots, int64_t first, int64_t rows, tki_rows x,
+                        int64_t channels, tki_slot_work *work, tki_rows out);

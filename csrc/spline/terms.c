@@ -3,9 +3,6 @@
 
 enum { DIGIT_BITS = 10, DIGITS = 1 << DIGIT_BITS, TILE_BYTES = 16 << 10, MIN_TILE_ROWS = 30 };
 
-/* Short enough to fit a row's length in 16 bits, and to keep a hub's float32 sum accurate. */
-enum { MAX_ROW_TERMS = 1024 };
-
 tki_terms tki_take_terms(tki_arena *arena, int64_t groups, int64_t rows, int64_t terms, bool merges,
                          tk_dtype coefficient_type) {
     tki_terms taken = {groups, rows, terms, .coefficient_type = coefficient_type};
@@ -67,7 +64,7 @@ static int32_t merge_rows(int32_t count, const int32_t *term_owners, uint16_t *o
                           uint16_t *lengths) {
     int32_t rows = 0, length = 0, last = -1;
     for (int32_t i = 0; i < count; i++) {
-        const int32_t goes_on = (term_owners[i] == last) & (i % MAX_ROW_TERMS != 0);
+        const int32_t goes_on = (term_owners[i] == last) & (i % TKI_MAX_ROW_TERMS != 0);
         rows += 1 - goes_on;
         length = (length & -goes_on) + 1;
         owners[rows - 1] = (uint16_t)(last = term_owners[i]);

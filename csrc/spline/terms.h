@@ -11,6 +11,9 @@ typedef struct {
     int32_t weight, rows, first_term;
 } tki_group;
 
+/* Short enough to fit a row's length in 16 bits, and to keep a hub's float32 sum accurate. */
+enum { TKI_MAX_ROW_TERMS = 1024 };
+
 /* Groups, their rows and the rows' terms, each list end to end. */
 typedef struct {
     int64_t num_groups, num_rows, num_terms;

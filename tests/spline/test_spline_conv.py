@@ -141,6 +141,9 @@ LAYERS = {
     "hub past a batch": Layer(edges=5000, hub=0.9, degree=3, channels=(3, 2)),
     "transform first": Layer(sources=300, edges=1200, channels=(150, 7), kernel_size=(2,)),
     "transform first, backward": Layer(targets=70, channels=(7, 150), kernel_size=(2,)),
+    "transform first, hub": Layer(edges=3000, hub=0.8, channels=(40, 3), kernel_size=(2,)),
+    "transform first, several vectors": Layer(channels=(90, 37), kernel_size=(2,)),
+    "transform first, one channel": Layer(sources=130, edges=2000, channels=(1, 9)),
     "deep": Layer(channels=(400, 70), kernel_size=(3, 3)),
     "wide": Layer(channels=(70, 400), kernel_size=(3, 3)),
     "degree 2": Layer(degree=2, kernel_size=(4, 2, 3)),
@@ -320,7 +323,9 @@ def test_nan_spreads_through_no_term_that_is_0(isa, name):
     assert all(np.isfinite(a).all() for a in leaves([tk.spline_conv(x, graph, weight), grads]))
 
 
-@pytest.mark.parametrize("name", ["slots", "slots, on knots", "mesh", "pairs"])
+@pytest.mark.parametrize(
+    "name", ["slots", "slots, on knots", "transform first, one channel", "mesh", "pairs"]
+)
 def test_a_graph_gives_the_same_bits_as_it_grows_under_several_threads(name):
     layer = LAYERS[name]
     x, weight, _, _, grad = layer.operands()
@@ -372,6 +377,21 @@ print((kilobytes("VmHWM") - before) * 1024 / weight.nbytes - 1)  # less the grad
 def test_narrow_weights_are_not_padded_to_many_times_their_size(channels):
     scratch = subprocess.check_output([sys.executable, "-c", SCRATCH_OF_A_HUGE_KERNEL, *channels])
     assert float(scratch) < 2
+
+
+@pytest.mark.parametrize("channels", [(1, 1), (8, 1), (1, 8)])
+def test_a_hubs_sums_stay_accurate(isa, channels):
+    edges = 200_000
+    graph = tk.SplineGraph(np.zeros((2, edges), int), np.zeros(edges), 2, num_nodes=1, aggr="add")
+    x, grad = (np.full((1, count), 0.1, F32) for count in channels)
+    weight = np.ones((2, *channels), F32)
+    grads = tk.spline_conv_backward(grad, x, graph, weight)
+    for got, want in [
+        (tk.spline_conv(x, graph, weight), 0.1 * channels[0]),
+        (grads.x, 0.1 * channels[1]),
+        (grads.weight[0], 0.01),
+    ]:
+        np.testing.assert_allclose(got, edges * want, rtol=5e-5)
 
 
 def test_equivalent_ways_to_give_a_graph():

@@ -56,14 +56,16 @@ typedef struct {
     tk_dtype coefficient_type; /* TK_F32 or TK_F64 */
 } tki_slot_terms;
 
-/* out[slot - first_slot] += coefficient * source_scale * x[source], term by term. */
+/* Each term in turn adds coefficient * source_scale times `channels` elements of x to out. The
+ * rows of one of the two hold a slot for each weight. out starts at the owner of `first_slot`. */
 typedef struct {
     tki_slot_terms terms;
     uint32_t first_slot;
     int64_t channels;
     tki_rows x;
     const void *source_scales; /* for each row of x; NULL for 1 */
-    void *out;                 /* packed */
+    tki_rows out;              /* a row an owner */
+    uint32_t num_weights;
 } tki_slot_sums;
 
 /* Messages and, for each, a row of the two tables. All are padded. */
@@ -83,7 +85,10 @@ typedef struct {
     /* dots[positions[r]] = a[r] . b[r] */
     void (*dot_rows)(int64_t rows, int64_t columns, tki_rows a, tki_rows b,
                      const int32_t *positions, void *dots);
+    /* out[owner][weight] += x[source], where out is packed. */
     void (*add_to_slots)(const tki_slot_sums *sums);
+    /* out[owner] += x[source][weight], where out is padded. */
+    void (*add_from_slots)(const tki_slot_sums *sums);
     /* Adds the messages to the totals, in order. */
     void (*add_messages)(const tki_messages *messages);
     /* Raises the totals to the messages. The shares, if any, count how many attain each. */

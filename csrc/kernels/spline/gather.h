@@ -50,29 +50,12 @@ INLINE void sum_rows_of_type(const tki_row_sums *s, tk_dtype type) {
     if (column < s->columns) sum_columns(*s, type, column, 1, s->columns - column);
 }
 
-/* A vector load of one element would still drag in a whole line, or two. */
-static void add_single_column(const tki_row_sums s) {
-    const real *coefficients = s.coefficients, *scales = s.source_scales;
-    for (int64_t row = 0, term = 0; row < s.rows; row++) {
-        real total = 0;
-        for (int64_t end = term + s.lengths[row]; term < end; term++) {
-            const int64_t source = s.sources[term];
-            const real scale = scales ? coefficients[term] * scales[source] : coefficients[term];
-            total += scale * *(const real *)(s.x.data + source * s.x.row_stride);
-        }
-        *row_of(s.out, s.out_rows[row]) += total;
-    }
-}
-
 static void sum_rows(const tki_row_sums *s) {
     /* A convolution's own terms get a copy of the loops in which no option is left to test. */
     const tki_row_sums terms = *s;
     if (terms.x.type == REAL_TYPE && terms.lengths && terms.sources && terms.coefficients &&
         terms.coefficient_type == REAL_TYPE) {
-        if (terms.columns == 1 && terms.out_rows)
-            add_single_column(terms);
-        else
-            sum_rows_of_type(&terms, REAL_TYPE);
+        sum_rows_of_type(&terms, REAL_TYPE);
         return;
     }
     switch (s->x.type) {

@@ -12,6 +12,7 @@ const tki_spline_kernels TARGET_NAME(spline) = {
     .sum_rows = sum_rows,
     .dot_rows = dot_rows,
     .add_to_slots = add_to_slots,
+    .add_from_slots = add_from_slots,
     .add_messages = add_messages,
     .divide_shares = divide_shares,
     .raise_maxima = raise_maxima,

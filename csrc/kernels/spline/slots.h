@@ -1,4 +1,4 @@
-/* Adds scaled rows into slots that are picked by index. */
+/* Adds scaled rows into, or out of, slots that are picked by index. */
 #pragma once
 
 #include "gather.h"
@@ -17,7 +17,7 @@ INLINE real scale_of(const tki_slot_sums s, int64_t source) {
 /* `vectors` vectors of every term, from `channel` on. An edge's terms share their row of x. */
 INLINE void add_vectors(const tki_slot_sums s, tk_dtype type, int64_t channel, int vectors) {
     const tki_slot_terms t = s.terms;
-    real *out = (real *)s.out + channel;
+    real *out = (real *)s.out.data + channel;
     for (int64_t term = 0; term < t.count;) {
         const int32_t source = t.sources[term];
         const real *later = row_of(s.x, t.sources[tki_min(term + TERMS_AHEAD, t.count - 1)]);
@@ -42,7 +42,7 @@ INLINE void add_pieces(const tki_slot_sums s, tk_dtype type, int64_t channel, in
     const tki_slot_terms t = s.terms;
     for (int64_t term = 0; term < t.count; term++) {
         const real *from = row_of(s.x, t.sources[term]) + channel;
-        real *to = (real *)s.out + channel + (t.slots[term] - s.first_slot) * s.channels;
+        real *to = (real *)s.out.data + channel + (t.slots[term] - s.first_slot) * s.channels;
         const real scale = real_at(type, t.coefficients, term) * scale_of(s, t.sources[term]);
         UNROLL for (int at = 0; at < count / 4 * 4; at += 4) {
             *(piece4 *)(to + at) += scale * *(const piece4 *)(from + at);
@@ -68,4 +68,39 @@ static void add_to_slots(const tki_slot_sums *s) {
         add_all_channels(*s, TK_F32);
     else
         add_all_channels(*s, TK_F64);
+}
+
+/* `count` channels. An owner's sum stays in a register while its terms last. A single channel is a
+ * scalar, since a vector's load would drag in a second cache line. */
+INLINE void take_channels(const tki_slot_sums s, tk_dtype type, int64_t channel, int64_t count,
+                          bool is_single) {
+    const tki_slot_terms t = s.terms;
+    for (int64_t term = 0; term < t.count;) {
+        const uint32_t owner = (t.slots[term] - s.first_slot) / s.num_weights;
+        const uint32_t first_slot = s.first_slot + owner * s.num_weights;
+        real *out = row_of(s.out, owner) + channel, single = *out;
+        vec total = is_single ? ZERO : vec_load(out);
+        for (; term < t.count && t.slots[term] - first_slot < s.num_weights; term++) {
+            const real *from =
+                row_of(s.x, t.sources[term]) + (t.slots[term] - first_slot) * s.channels + channel;
+            const real scale = real_at(type, t.coefficients, term) * scale_of(s, t.sources[term]);
+            if (is_single)
+                single += scale * *from;
+            else
+                total = vec_fma(vec_splat(scale), vec_load_some(from, count), total);
+        }
+        if (is_single)
+            *out = single;
+        else
+            vec_store(out, total);
+    }
+}
+
+static void add_from_slots(const tki_slot_sums *s) {
+    const tk_dtype type = s->terms.coefficient_type;
+    if (s->channels == 1 && type == REAL_TYPE)
+        take_channels(*s, REAL_TYPE, 0, 1, true);
+    else
+        for (int64_t at = 0; at < s->channels; at += LANES)
+            take_channels(*s, type, at, s->channels - at, false);
 }
