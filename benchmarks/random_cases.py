@@ -153,26 +153,24 @@ def softmax(draw: Draw) -> Case:
     return draw.alike(partial(tk.softmax, axis=axis), numpy, partial(torch.softmax, dim=axis), x)
 
 
-def layer_norm(draw: Draw) -> Case:
+def _norm(draw: Draw, ours: Any, numpy: Any, in_torch: Any, parameters: int) -> Case:
     x = draw.array(draw.shape())
     row = x.shape[-1:]
     return draw.alike(
-        tk.layer_norm,
-        None if x.dtype == np.float16 else formulas.layer_norm,
-        lambda x, weight, bias: torch.layer_norm(x, row, weight, bias),
-        *(x, draw.array(row), draw.array(row)),
+        ours,
+        None if x.dtype == np.float16 else numpy,
+        lambda x, *rest: in_torch(x, row, *rest, 1e-5),
+        x,
+        *(draw.array(row) for _ in range(parameters)),
     )
+
+
+def layer_norm(draw: Draw) -> Case:
+    return _norm(draw, tk.layer_norm, formulas.layer_norm, torch.layer_norm, 2)
 
 
 def rms_norm(draw: Draw) -> Case:
-    x = draw.array(draw.shape())
-    row = x.shape[-1:]
-    return draw.alike(
-        tk.rms_norm,
-        None if x.dtype == np.float16 else formulas.rms_norm,
-        lambda x, weight: torch.rms_norm(x, row, weight, 1e-5),
-        *(x, draw.array(row)),
-    )
+    return _norm(draw, tk.rms_norm, formulas.rms_norm, torch.rms_norm, 1)
 
 
 def rotary(draw: Draw) -> Case:

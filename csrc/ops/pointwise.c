@@ -70,6 +70,40 @@ static void run_tile(void *argument, const tki_tile *tile, int worker) {
         tki_move_block(kernels, tile->rows, tile->columns, result, tile->operands[0]);
 }
 
+/* Does the whole vectors of each row where they lie, and stages the rest. */
+static void run_half_tile(void *argument, const tki_tile *tile, int worker) {
+    const pointwise_job *job = argument;
+    const tki_pointwise_kernels *kernels = job->kernels->pointwise;
+    const tk_dtype type = tile->operands[0].type;
+    tki_pointwise operands = {tile->rows, tile->columns & -(int64_t)job->kernels->lanes,
+                              .second_repeats = job->repeats[2]};
+    tki_rows *rows[] = {&operands.out, &operands.first, &operands.second};
+    tki_tile rest = {tile->rows, tile->columns - operands.columns};
+    for (int i = 0; i < job->num_operands; i++) {
+        *rows[i] = (tki_rows){tile->operands[i].data, tile->operands[i].row_stride / 2};
+        rest.operands[i] = tki_at(tile->operands[i], 0, operands.columns);
+    }
+    if (job->combines)
+        kernels->combine_halves(type, &operands, job->op);
+    else
+        kernels->rectify_halves(type, &operands, job->activation, job->part);
+    if (rest.columns) run_tile(argument, &rest, worker);
+}
+
+static bool runs_on_halves(const pointwise_job *job, const tki_walk *walk) {
+    const tki_pointwise *s = &job->scales;
+    const tk_dtype type = walk->first_tile[0].type;
+    if (tki_type_size(type) != 2 || !job->kernels->pointwise->combine_halves) return false;
+    if (s->first_scale != 1 || s->beta != 0 || tki_walk_columns(walk) < SHORT_ROW) return false;
+    for (int i = 0; i < job->num_operands; i++) {
+        const tki_matrix m = walk->first_tile[i];
+        if (m.type != type || !(tki_has_contiguous_rows(m) || (i == 2 && job->repeats[i])))
+            return false;
+    }
+    const bool rectifies = job->activation.kind == TK_RELU || job->activation.kind == TK_LEAKY_RELU;
+    return job->combines ? s->second_scale == 1 : rectifies && job->part != TKI_GATED_VALUE;
+}
+
 static bool needs_float64(const pointwise_job *job, const tk_view *const views[OPERANDS]) {
     const tki_pointwise *s = &job->scales;
     return tki_is_f64(views[0]) || tki_is_f64(views[1]) || tki_is_f64(views[2]) ||
@@ -141,14 +175,15 @@ static tk_status run(tki_team *team, pointwise_job *job, const tk_view *out, con
     const double per_byte = tki_pointwise_nanoseconds_per_byte(job->kernels, job->activation) +
                             (walk.crosses ? 0.05 : 0);
     const int threads = tki_threads_for(team, (double)walk.elements * size * per_byte);
-    const int64_t area = tile_area(job, &walk, stages, threads);
+    const bool on_halves = runs_on_halves(job, &walk);
+    const int64_t area = on_halves ? DIRECT_TILE : tile_area(job, &walk, stages, threads);
     tki_walk_cut_area(&walk, area);
     job->buffer_bytes = area * size;
     if (stages) {
         job->scratch = tki_scratch_acquire(threads * OPERANDS * job->buffer_bytes);
         if (!job->scratch) return TK_ERR_MEMORY;
     }
-    tki_walk_run(team, threads, &walk, run_tile, job);
+    tki_walk_run(team, threads, &walk, on_halves ? run_half_tile : run_tile, job);
     if (stages) tki_scratch_release(job->scratch);
     return TK_OK;
 }

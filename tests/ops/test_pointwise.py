@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from layouts import LAYOUTS, broadcastable_to, float_types, layouts, shapes, taken
 from oracles import KINDS, KINDS_THAT_NEED_X, OPERATIONS, wide
 from support import (
+    BF16,
+    F16,
     F32,
     F64,
     FLOATS,
@@ -305,3 +307,20 @@ def test_other_errors():
     for shape in [(2,), (0,), (3, 2)]:
         with refused(tk.ShapeError, r"^x0 and x1 .*\(3,\)", out):
             tk.elementwise(x, random(shape), "add", out=out)
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+@pytest.mark.parametrize("length", [32, 47, 9001])
+def test_cheap_functions_of_halves_are_those_of_float32_rounded(isa, dtype, length):
+    x, y = random((2, 5, length + 1), dtype)[..., 1:]
+    calls = [(tk.elementwise, (x, b), op) for op in oracles.OPERATIONS for b in (y, y[0], y[:, :1])]
+    for kind in ("relu", ("leaky_relu", 0.3)):
+        calls.append((tk.activation, (x,), kind))
+        calls.append(
+            (lambda dy, x, kind, **to: tk.activation_backward(dy, kind, x=x, **to), (x, y), kind)
+        )
+    for function, arrays, option in calls:
+        want = function(*(array.astype(F32) for array in arrays), option, dtype=dtype)
+        assert_same_bits(function(*arrays, option), want)
+        first = arrays[0].copy()
+        assert_same_bits(function(first, *arrays[1:], option, out=first), want)

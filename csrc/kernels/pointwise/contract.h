@@ -38,4 +38,9 @@ typedef struct {
     int num_activations;
     /* out = op(first_scale * first, second_scale * second) + beta * out */
     void (*combine)(const tki_pointwise *operands, tk_op op);
+    /* The same on whole vectors of one half type, with no scales, no gate, and no first operand
+     * that repeats. The activation is TK_RELU or TK_LEAKY_RELU. Both may be NULL. */
+    void (*rectify_halves)(tk_dtype type, const tki_pointwise *operands, tk_activation activation,
+                           tki_activation_part part);
+    void (*combine_halves)(tk_dtype type, const tki_pointwise *operands, tk_op op);
 } tki_pointwise_kernels;

@@ -23,7 +23,8 @@ INLINE double mean_square(tki_row_summary s) { return s.center * s.center + s.sp
 INLINE double least_square(double eps) { return eps < HIDING_EPS ? SMALL_SQUARE : 0; }
 
 INLINE bool is_in_range(tki_row_summary s, double least) {
-    return (mean_square(s) >= least) & (mean_square(s) < LARGE_SQUARE);
+    const double square = mean_square(s);
+    return (square >= least) & (square < LARGE_SQUARE);
 }
 
 INLINE real scale_for(tki_row_summary s, double least) {

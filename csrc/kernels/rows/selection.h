@@ -13,7 +13,7 @@ static const real_int WORST_KEY = BY_PRECISION(-0x7f800001, -0x7ff0000000000001)
 static const real_int MAGNITUDE_BITS = ~(real_uint)0 >> 1;
 
 /* Up to this many are sorted by counting, for each one, those that beat it. */
-enum { FEW_CANDIDATES = 8 * LANES + 32 };
+enum { FEW_CANDIDATES = LANES * REAL_BITS / 2 };
 
 INLINE vec_mask load_keys(const real_int *keys) {
     vec_mask loaded;

@@ -42,7 +42,8 @@ INLINE double *take_doubles(line_supply *supply) { return (double *)take_lines(s
 /* Lines far apart are more streams than the CPU can follow. If there are many, this fetches from
  * the line that is due soon; if few, from the next tile. */
 INLINE void prefetch_line(const tki_row_operands *o, const real *place, int64_t stride) {
-    prefetch(place, (o->columns > 32 ? 4 * stride : o->rows) * (int64_t)sizeof(real));
+    const int64_t lines_ahead = o->rows > 8 * LANES ? 4 : o->rows > 2 * LANES ? 16 : 32;
+    prefetch(place, (o->columns > 32 ? lines_ahead * stride : o->rows) * (int64_t)sizeof(real));
 }
 
 INLINE void add_slots(real *slots, int64_t width, int64_t used, int to, int from, int count) {
