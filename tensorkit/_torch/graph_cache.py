@@ -15,13 +15,18 @@ MAX_BYTES = 256 << 20
 
 
 class _Entry(NamedTuple):
-    settings: tuple[Any, ...]  # all but the values of edge_index and pseudo
+    settings: tuple[Any, ...]
     graph: SplineGraph
 
 
 # Latest first. It is replaced whole, so there is no lock for a fork to find held. Two threads at
 # once can lose an entry, which costs only time.
 _entries: tuple[_Entry, ...] = ()
+
+
+def _sketch(array: Array) -> tuple[Any, ...]:
+    """Rules out most graphs at once. It holds every value of a kernel, which has at most 20."""
+    return array.shape, array.dtype, array.flat[:: max(array.size // 32, 1)].tobytes()
 
 
 def graph_for(
@@ -36,18 +41,13 @@ def graph_for(
 ) -> SplineGraph:
     global _entries
     arrays = edge_index, pseudo, kernel_size, is_open_spline
-    forms = [(array.shape, array.dtype) for array in arrays]
-    options = type(degree), degree, num_nodes, aggr, flow
+    settings = (*map(_sketch, arrays), type(degree), degree, num_nodes, aggr, flow)
     for entry in _entries:
-        if (
-            entry.settings[:2] == (forms, options)
-            and entry.settings[2:] == (kernel_size.tobytes(), is_open_spline.tobytes())
-            and entry.graph._has_edges(edge_index, pseudo, flow)
-        ):
+        if entry.settings == settings and entry.graph._has_edges(edge_index, pseudo, flow):
             break
     else:
         graph = SplineGraph(*arrays, degree, num_nodes=num_nodes, aggr=aggr, flow=flow)
-        entry = _Entry((forms, options, kernel_size.tobytes(), is_open_spline.tobytes()), graph)
+        entry = _Entry(settings, graph)
     _entries = (entry, *(other for other in _entries if other is not entry))[:MAX_GRAPHS]
     return entry.graph
 

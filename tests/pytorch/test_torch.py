@@ -349,6 +349,9 @@ def test_every_edge_of_a_long_graph_is_compared(graphs):
     given = layer(wrt=()) | {"edge_index": torch.zeros(2, 40_000, dtype=torch.int64)}
     given["pseudo"] = torch.zeros(40_000, 2)
     spline_conv(**given)
+    given["pseudo"][-1, -1] = 0.5
+    spline_conv(**given)
+    assert len(graphs) == 2
     given["edge_index"][1, -1] = 2**32  # the same in 32 bits
     with pytest.raises(tk.BoundsError):
         spline_conv(**given)
