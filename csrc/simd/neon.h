@@ -27,6 +27,18 @@ INLINE vec vec_fma(vec a, vec b, vec c) {
     return (vec)TYPED(vfmaq)((native)c, (native)a, (native)b);
 }
 
+/* By lane, so `a` needs no broadcast. Volatile, or GCC loads a whole step early, and spills sums.
+ */
+#define SIMD_ACCUMULATES_BY_LANE
+INLINE vec vec_accumulate_scaled(vec sum, real a, vec b) {
+#if REAL_BITS == 32
+    __asm__ volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sum) : "w"(b), "w"(a));
+#else
+    __asm__ volatile("fmla %0.2d, %1.2d, %2.d[0]" : "+w"(sum) : "w"(b), "w"(a));
+#endif
+    return sum;
+}
+
 INLINE vec vec_at_least(vec x, vec low) { return (vec)TYPED(vmaxq)((native)x, (native)low); }
 INLINE vec vec_at_most(vec x, vec high) { return (vec)TYPED(vminq)((native)x, (native)high); }
 INLINE vec vec_floor(vec x) { return (vec)TYPED(vrndmq)((native)x); }

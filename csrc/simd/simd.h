@@ -28,6 +28,12 @@ enum { BUSY_SUMS = 8 };
 INLINE vec vec_accumulate(vec sum, vec a, vec b) { return vec_fma(a, b, sum); }
 #endif
 
+#ifndef SIMD_ACCUMULATES_BY_LANE
+INLINE vec vec_accumulate_scaled(vec sum, real a, vec b) {
+    return vec_accumulate(sum, vec_splat(a), b);
+}
+#endif
+
 INLINE real *row_of(tki_rows matrix, int64_t row) {
     return (real *)matrix.data + row * matrix.stride;
 }

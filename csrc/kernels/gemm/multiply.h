@@ -56,8 +56,9 @@ INLINE void multiply_step(cursor *at, int rows, int vectors, tk_dtype type,
         b[v] = vec_load_as(type, from);
     }
     UNROLL for (int i = 0; i < rows; i++) {
-        vec a = vec_splat(*(const real *)(at->a[i / 3] + i % 3 * at->a_row));
-        UNROLL for (int v = 0; v < vectors; v++) sums[v][i] = vec_accumulate(sums[v][i], a, b[v]);
+        const real a = *(const real *)(at->a[i / 3] + i % 3 * at->a_row);
+        UNROLL for (int v = 0; v < vectors; v++) sums[v][i] =
+            vec_accumulate_scaled(sums[v][i], a, b[v]);
     }
     /* Hides the pointers' history, or the compiler keeps one for each row and step, and spills. */
     UNROLL for (int i = 0; 3 * i < rows; i++) {
