@@ -70,7 +70,7 @@ def _print_grid_costs(side: int, jitter: bool) -> None:
 
 
 def large_graphs(rounds: int) -> str:
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for name, jitter in (("on the knots", 0), ("between knots", 1)):
         small, large = (
             min(_in_new_process("grid", side, jitter) for _ in range(rounds))
