@@ -17,6 +17,7 @@ from .._args.arrays import (
     promoted,
     requested_type,
 )
+from .._args.foreign import remedy_for
 from .._args.output import checked_out, delivered, destination, new_array, overlaps
 from .._args.shapes import broadcast, integers, normalized_axis, sizes
 from .._args.types import Array, ArrayLike, DType, DTypeLike, Shape
@@ -97,9 +98,10 @@ def transpose(
         _tensorkit.convert(view, result)
         return delivered(result, out)
     if wanted is not None and wanted != native(view.dtype):
+        remedy = remedy_for(view.dtype) if is_float(wanted) else "use .astype"
         raise DTypeError(
             f"transpose converts only between {FLOAT_NAMES}, got x of {view.dtype} and"
-            f" {'out' if dtype is None else 'dtype'} {wanted}: use .astype"
+            f" {'out' if dtype is None else 'dtype'} {wanted}: {remedy}"
         )
     result = _target(out, view.shape, view.dtype, (view,))
     _tensorkit.copy(view, result)

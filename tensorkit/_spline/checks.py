@@ -18,6 +18,7 @@ from .._args.arrays import (
     native,
     require_rank,
 )
+from .._args.foreign import remedy_for
 from .._args.types import Array
 from ..errors import ArgumentError, BoundsError, DTypeError, ShapeError
 
@@ -68,7 +69,7 @@ def checked_spline(
         wanted = FLOAT_NAMES if allows_float64 else "float32, float16 or bfloat16"
         hint = "" if allows_float64 else ", or pass dtype= to use a float64 pseudo"
         raise DTypeError(
-            f"pseudo must be {wanted}, got {points.dtype}: use .astype(np.float32){hint}"
+            f"pseudo must be {wanted}, got {points.dtype}: {remedy_for(points.dtype)}{hint}"
         )
     if not _holds_integers(kernel_size, sizes):
         raise DTypeError(f"kernel_size must be of an integer type, got {sizes.dtype}")

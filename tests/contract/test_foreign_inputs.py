@@ -78,7 +78,9 @@ def test_a_bfloat16_tensor_says_that_it_needs_ml_dtypes():
 @pytest.mark.parametrize("dtype", ["u2", "i2", "V2"])
 def test_bfloat16_bits_are_to_be_viewed(dtype):
     with refused(tk.DTypeError, r"^b .*\.view\(ml_dtypes\.bfloat16\)"):
-        tk.gemm(X, W.astype(BF16).view(dtype))
+        tk.gemm(X, np.zeros(W.shape, dtype))
+    with refused(tk.DTypeError, r"\.view\(ml_dtypes\.bfloat16\)"):
+        tk.transpose(np.zeros(3, dtype), dtype=F32)
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,15 @@ def test_masked_arrays_are_refused(call, wrap):
 @each_call(lambda call: call.is_arithmetic)
 @pytest.mark.parametrize(
     ("dtype", "remedy"),
-    [("i4", "astype"), ("u1", "astype"), ("?", "astype"), ("O", "astype"), ("c8", ""), ("V2", "")],
+    [
+        ("i4", "astype"),
+        ("u1", "astype"),
+        ("?", "astype"),
+        ("O", "astype"),
+        ("c8", r"\.real"),
+        ("V2", "view"),
+        ("u2", r"view\(ml_dtypes\.bfloat16\)"),
+    ],
 )
 def test_arithmetic_refuses_other_types(call, dtype, remedy):
     function, operands = call.at_size(3), call.operands(3)
