@@ -73,22 +73,6 @@ cpdef plain_type(first, second, out=None, unpromoted=None):
     return dtype_of(second) if other == cnp.NPY_DOUBLE else FLOAT32
 
 
-def are_packed_alike(tuple arrays, /):
-    """Whether all are C-contiguous ndarrays of the first one's shape and native numeric type."""
-    first = arrays[0]
-    for array in arrays:
-        if not (
-            cnp.PyArray_CheckExact(array)
-            and cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>array)
-            and cnp.PyArray_ISNUMBER(<cnp.ndarray>array)
-            and cnp.PyArray_ISNOTSWAPPED(<cnp.ndarray>array)
-            and cnp.PyArray_TYPE(<cnp.ndarray>array) == cnp.PyArray_TYPE(<cnp.ndarray>first)
-            and cnp.PyArray_SAMESHAPE(<cnp.ndarray>array, <cnp.ndarray>first)
-        ):
-            return False
-    return True
-
-
 cdef inline int64_t reach(cnp.ndarray array, int axis) noexcept:
     return (cnp.PyArray_DIM(array, axis) - 1) * cnp.PyArray_STRIDE(array, axis)
 
