@@ -34,7 +34,7 @@ def plain_case(
             "torch": partial(torch.matmul, torch.from_numpy(a), torch.from_numpy(b)),
         },
         flops=2 * a.size * n * a.itemsize / 4,
-        bytes_moved=b.nbytes if m == 1 else 0,
+        bytes_moved=a.nbytes + b.nbytes + a.nbytes // k * n,
     )
 
 
@@ -83,7 +83,7 @@ def layer_case(m: int, k: int, n: int, activation: str | None) -> Case:
             "torch": lambda: finish(torch.nn.functional.linear(*tensors)),
         },
         flops=2 * m * n * k,
-        bytes_moved=weight.nbytes if m == 1 else 0,
+        bytes_moved=weight.nbytes + 4 * m * (k + n),
     )
 
 
@@ -109,7 +109,7 @@ def half_case(m: int, k: int, n: int, half: Any) -> Case:
         peers,
         tolerance=2e-2,  # torch rounds x and the result to the half type too
         flops=2 * m * n * k,
-        bytes_moved=weight.nbytes / 2 if m == 1 else 0,
+        bytes_moved=weight.nbytes / 2 + 4 * m * (k + n),
     )
 
 

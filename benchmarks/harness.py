@@ -34,14 +34,12 @@ class Case:
     peers: dict[str, Call]
     tolerance: float = 1e-4  # relative to the largest value
     flops: float = 0  # in float32 terms: a float64 one counts twice
-    bytes_moved: float = 0
+    bytes_moved: float = 0  # of all operands and the result
 
 
 @dataclass
 class Family:
     name: str
-    target: float
-    floor: float | None
     cases: Callable[[], Iterator[Case]]
 
 

@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -24,14 +24,13 @@ def _loops() -> ctypes.CDLL:
         subprocess.run(["cc", *flags, "-shared", "-fPIC", source, "-o", library], check=True)
         loops = ctypes.CDLL(str(library))
     loops.multiply_add.argtypes = [ctypes.c_int64]
-    loops.read_memory.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
+    loops.read_memory.argtypes = [ctypes.c_void_p, *[ctypes.c_int64] * 3]
     loops.multiply_add.restype = loops.read_memory.restype = ctypes.c_double
     return loops
 
 
 def _best_rate(work: Callable[[int], float]) -> float:
     threads, rates = tk.get_num_threads(), []
-    time.sleep(PAUSE)
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(5):
             start = time.perf_counter()
@@ -39,25 +38,31 @@ def _best_rate(work: Callable[[int], float]) -> float:
     return max(rates)
 
 
-@cache
+_peaks: list[float] = []
+
+
 def peak_flops() -> float:
-    loops = _loops()
-    return _best_rate(lambda _: loops.multiply_add(20_000_000))
+    """The best so far, since a limit from a slow moment could be passed."""
+    _peaks.append(_best_rate(lambda _: _loops().multiply_add(2_000_000)))
+    return max(_peaks)
 
 
-def measure_read_speed(size: int) -> float:
-    """Bytes a second, over a working set of this size."""
-    loops, parts = _loops(), np.array_split(np.ones(size // 4, np.float32), tk.get_num_threads())
+def read_speed(size: int) -> float:
+    """Bytes a second over a working set of this size, so from whichever cache holds it."""
+    threads, memory = tk.get_num_threads(), np.ones(size + 64, np.uint8)
+    start, part = memory.ctypes.data + -memory.ctypes.data % 64, size // threads // 64 * 64
     repeats = max(1, 2**29 // size)
-    return _best_rate(lambda i: loops.read_memory(parts[i].ctypes.data, parts[i].nbytes, repeats))
 
+    def read(ahead: int, thread: int) -> float:
+        return float(_loops().read_memory(start + thread * part, part, repeats, ahead))
 
-read_speed = cache(measure_read_speed)
+    return max(_best_rate(partial(read, ahead)) for ahead in (0, 4096))
 
 
 def least_seconds(case: Case) -> float | None:
     """The longer of the time that the arithmetic needs and the time that the memory needs."""
     if not case.flops and not case.bytes_moved:
         return None
-    size = int(case.bytes_moved)
-    return max(case.flops / peak_flops(), size / read_speed(size) if size else 0)
+    time.sleep(PAUSE)
+    size = max(int(case.bytes_moved), 4096)
+    return max(case.flops / peak_flops(), case.bytes_moved / read_speed(size))

@@ -46,6 +46,7 @@ def layers() -> Iterator[Case]:
                     partial(tk.gemm, x, packed),
                     {ORT: matmul_n_bits(x, blocks, format)},
                     tolerance=2e-3,  # a value halfway between two codes may go either way
+                    bytes_moved=blocks.nbytes + 4 * (k + n) if m == 1 else 0,
                 )
 
 
@@ -60,7 +61,7 @@ def _share_of_memory_speed(format: str, rounds: int) -> tuple[float, float]:
     call = partial(tk.gemm, normal(1, 4096), tk.prepack_blocks(blocks, format))
     # The memory's speed drifts, so it is measured anew beside each turn.
     shares = [
-        blocks.nbytes / best_medians({"": call}, 1)[""] / limits.measure_read_speed(blocks.nbytes)
+        blocks.nbytes / best_medians({"": call}, 1)[""] / limits.read_speed(blocks.nbytes)
         for _ in range(rounds)
     ]
     return statistics.median(shares), blocks.nbytes / prepacking

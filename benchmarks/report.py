@@ -21,34 +21,33 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-def ratio(value: float, least: float | None = None) -> str:
+def ratio(value: float) -> str:
+    """A loss is bold."""
     text = f"{value:.2f}" if value < 10 else f"{value:.0f}"
-    return f"**{text}**" if least and value < least else text
+    return f"**{text}**" if value < 0.995 else text
 
 
 SHAPE_HEADER = ("shape", OURS, "fastest peer", "ratio", "of limit")
 
 
-def shape_row(family: Family, result: Result) -> str:
+def shape_row(result: Result) -> str:
     return row(
         result.name,
         duration(result.seconds[OURS]),
         f"{result.best_peer} {duration(result.seconds[result.best_peer])}",
-        ratio(result.ratio, family.floor),
+        ratio(result.ratio),
         "" if result.share_of_limit is None else f"{result.share_of_limit:.0%}",
     )
 
 
 def summary(measured: Measured) -> str:
     return table(
-        ("family", "ratio", "target", "worst shape", "floor"),
+        ("family", "ratio", "worst shape"),
         (
             (
                 family.name,
-                ratio(mean_ratio(results), family.target),
-                f"{family.target:g}",
-                ratio(min(result.ratio for result in results), family.floor),
-                family.floor or "",
+                ratio(mean_ratio(results)),
+                ratio(min(result.ratio for result in results)),
             )
             for family, results in measured
         ),
@@ -68,7 +67,7 @@ def draw_chart(measured: Measured, title: str, path: Path) -> None:
         axes.text(max(ratios) * 1.12, y, ratio(mean), va="center", fontsize=9)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")
-    axes.set_xlim(0.5, 2.2 * axes.get_xlim()[1])
+    axes.set_xlim(0.3, 2.2 * axes.get_xlim()[1])
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set_yticks(range(len(measured)), [family.name for family, _ in measured])
     axes.invert_yaxis()

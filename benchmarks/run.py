@@ -20,6 +20,7 @@ import memory
 import minilm_cases
 import peers
 import pointwise_cases
+import quantized_cases
 import report
 import row_cases
 import spline_cases
@@ -32,6 +33,7 @@ import tensorkit as tk
 PEER_PACKAGES = ("numpy", "torch", "onnxruntime", "numexpr", "scipy")
 STUDIES = {
     "threads": sweeps.threads,
+    "quantised formats": quantized_cases.formats,
     "cliffs": sweeps.cliffs,
     "memory with out": memory.with_out,
     "attention's memory": attention_cases.extra_memory,
@@ -42,27 +44,28 @@ STUDIES = {
 
 def families(cora: Path | None) -> list[Family]:
     return [
-        Family("plain gemm", 1.05, 0.9, gemm_cases.plain),
-        Family("awkward gemm", 1.05, 0.9, gemm_cases.awkward),
-        Family("dense layer", 1.25, 1.0, gemm_cases.layers),
-        Family("half weights", 1.3, 1.0, gemm_cases.half_weights),
-        Family("small calls", 1.5, 1.0, gemm_cases.small_calls),
-        Family("activations", 1.2, 0.7, pointwise_cases.activations),
-        Family("scaled elementwise, gradients", 1.5, 1.0, pointwise_cases.elementwise),
-        Family("softmax, layer norm", 1.0, None, pointwise_cases.rows),
-        Family("rms_norm, rotary", 3, None, row_cases.norms_and_rotations),
-        Family("top_k", 4, None, row_cases.top_k),
-        Family("awkward rows and values", 1.5, 0.8, row_cases.awkward),
-        Family("attention", 1.5, 1.1, attention_cases.fused),
-        Family("transpose", 3, 1.5, layout_cases.transposes),
-        Family("broadcast, pack", 2, 0.95, layout_cases.broadcasts_and_packs),
-        Family("all-MiniLM-L6-v2", 1.2, 1.0, minilm_cases.end_to_end),
-        Family("SplineCNN, against plain PyTorch", 4, 1.3, splinecnn_cases.against_plain_torch),
-        Family("SplineCNN, against Conv2d", 0.5, None, splinecnn_cases.against_conv2d),
-        Family("spline basis", 20, 8, spline_cases.basis),
-        Family("spline conv, against SciPy", 2.5, 1.2, partial(spline_cases.against_scipy, cora)),
-        Family("spline conv, against torch", 300, None, partial(spline_cases.against_torch, cora)),
-        Family("spline training in torch", 100, None, partial(spline_cases.training, cora)),
+        Family("plain gemm", gemm_cases.plain),
+        Family("awkward gemm", gemm_cases.awkward),
+        Family("dense layer", gemm_cases.layers),
+        Family("half weights", gemm_cases.half_weights),
+        Family("quantised layer", quantized_cases.layers),
+        Family("small calls", gemm_cases.small_calls),
+        Family("activations", pointwise_cases.activations),
+        Family("scaled elementwise, gradients", pointwise_cases.elementwise),
+        Family("softmax, layer norm", pointwise_cases.rows),
+        Family("rms_norm, rotary", row_cases.norms_and_rotations),
+        Family("top_k", row_cases.top_k),
+        Family("awkward rows and values", row_cases.awkward),
+        Family("attention", attention_cases.fused),
+        Family("transpose", layout_cases.transposes),
+        Family("broadcast, pack", layout_cases.broadcasts_and_packs),
+        Family("all-MiniLM-L6-v2", minilm_cases.end_to_end),
+        Family("SplineCNN, against plain PyTorch", splinecnn_cases.against_plain_torch),
+        Family("SplineCNN, against Conv2d", splinecnn_cases.against_conv2d),
+        Family("spline basis", spline_cases.basis),
+        Family("spline conv, against SciPy", partial(spline_cases.against_scipy, cora)),
+        Family("spline conv, against torch", partial(spline_cases.against_torch, cora)),
+        Family("spline training in torch", partial(spline_cases.training, cora)),
     ]
 
 
@@ -73,18 +76,29 @@ def smollm_families() -> list[Family]:
     STUDIES["SmolLM2 perplexity"] = llama_cases.perplexity
     STUDIES["SmolLM2 memory"] = llama_cases.private_memory
     return [
-        Family("SmolLM2 prompt", 2.2, 1.3, llama_cases.prompts),
-        Family("SmolLM2 decoding", 1.2, 1.0, llama_cases.decoding),
+        Family("SmolLM2 prompt", llama_cases.prompts),
+        Family("SmolLM2 decoding", llama_cases.decoding),
     ]
 
 
 def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
-    names = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    names = [
+        f"{name} (family {family})"
+        for family, name in re.findall(r"cpu family\s*: (\d+)\n.*\nmodel name\s*: (.*)", text)
+    ]
     info = tk.runtime_info()
     return (
         f"{names[0] if names else platform.machine()}, {info['isa']}, {info['num_threads']} threads"
     )
+
+
+def cpu_ticks() -> tuple[int, int]:
+    """The time that the host has taken from this virtual machine, and all time. Linux tells it."""
+    stat = Path("/proc/stat")
+    ticks = list(map(int, stat.read_text().split()[1:9])) if stat.exists() else [0]
+    return ticks[-1], sum(ticks)
 
 
 def run_family(family: Family, rounds: int) -> list[Result]:
@@ -94,7 +108,7 @@ def run_family(family: Family, rounds: int) -> list[Result]:
         result = measure(case, rounds)
         if least := limits.least_seconds(case):
             result.share_of_limit = least / result.seconds[OURS]
-        print(report.shape_row(family, result), flush=True)
+        print(report.shape_row(result), flush=True)
         results.append(result)
     return results
 
@@ -119,11 +133,17 @@ def main() -> None:
     peers.use_threads(options.threads)
     print(f"{machine()}. FMA peak {limits.peak_flops() / 1e9:.0f} GFLOPS in float32.")
     print(", ".join(f"{name} {metadata.version(name)}" for name in PEER_PACKAGES) + ".")
+    stolen_before, ticks_before = cpu_ticks()
     measured = [(family, run_family(family, options.rounds)) for family in chosen]
     for name in studies:
         print(f"\n### {name}\n\n{STUDIES[name](options.rounds)}", flush=True)
     if measured:
         print(f"\n### summary\n\n{report.summary(measured)}")
+    stolen, ticks = cpu_ticks()
+    if ticks > ticks_before:
+        print(
+            f"\nThe host stole {(stolen - stolen_before) / (ticks - ticks_before):.1%} of the time."
+        )
     if measured and options.chart:
         report.draw_chart(measured, machine(), options.chart)
 

@@ -12,6 +12,8 @@ exclude_docs: |
 nav:
   - Overview: index.md
   - Python reference: reference.md
+  - Quantised weights: quantised.md
+  - Attention: attention.md
   - Splines: splines.md
   - Coming from elsewhere: coming-from.md
   - C API: c-api.md

@@ -17,10 +17,12 @@ import tensorkit as tk
 USER_SCRIPT = TESTS / "data" / "typed_user.py"
 
 
-@pytest.mark.parametrize("name", ["tensorkit", "tensorkit.torch", "tensorkit.h"])
+@pytest.mark.parametrize("name", ["tensorkit", "tensorkit.torch", "tensorkit.pyg", "tensorkit.h"])
 def test_no_promise_is_broken(name):
     if name == "tensorkit.torch":
         pytest.importorskip("torch")
+    if name == "tensorkit.pyg":
+        pytest.importorskip("torch_geometric")
     assert snapshot(name)
     assert broken_promises(snapshot(name), surface(name)) == []
 

@@ -61,6 +61,8 @@ def test_python_examples(page, tmp_path, monkeypatch):
 
 
 def c_programs():
+    example = ROOT / "examples" / "c" / "attention_layer.c"
+    yield pytest.param(example.read_text(encoding="utf-8"), id=example.name)
     for page in PAGES:
         for line, code in blocks(page, "c"):
             if re.search(r"^int main\(", code, re.MULTILINE):
@@ -96,6 +98,8 @@ def test_docstring_examples(module):
 def test_the_reference_lists_every_public_name():
     text = (DOCS / "reference.md").read_text(encoding="utf-8")
     assert sorted(re.findall(r"^::: tensorkit\.(\w+)$", text, re.MULTILINE)) == sorted(tk.__all__)
+    table = text.partition("## Every function")[2].partition("\n## ")[0]
+    assert [name for name in tk.__all__ if f"`{name}`" not in table and "Error" not in name] == []
 
 
 def test_the_basis_picture_can_be_drawn(tmp_path):

@@ -16,7 +16,12 @@ PRINT_THREADS = "import tensorkit as tk; print(tk.get_num_threads())"
 def test_runtime_info(isa):
     tk.set_num_threads(np.int64(3))
     assert tk.get_num_threads() == 3
-    assert tk.runtime_info() == {
+    info = tk.runtime_info()
+    assert info.pop("features") in (
+        [],
+        *([["dotprod" if isa == "neon" else "vnni"]] * (isa != "portable")),
+    )
+    assert info == {
         "version": tk.__version__,
         "isa": isa,
         "available_isas": [n for n in ("avx512", "avx2", "neon") if n in ISAS] + ["portable"],

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from support import F32, assert_same_bits, each_float, leaves, random, refused
 
 import tensorkit as tk
+from tensorkit._stored import FORMAT_VERSION
 
 
 def graph(dtype=F32, **options):
@@ -98,8 +99,10 @@ def test_a_truncated_pickle(name):
 @each_class
 def test_a_newer_or_malformed_state(name):
     _, version, fields = state_of(THINGS[name]())
-    with refused(tk.ArgumentError, f"version {version + 1}.*upgrade"):
-        reopened(Stored(name, version + 1, "whatever a later format holds", 0))
+    with refused(tk.ArgumentError, f"version {FORMAT_VERSION + 1}.*upgrade"):
+        reopened(Stored(name, FORMAT_VERSION + 1, "whatever a later format holds", 0))
+    with refused(tk.ArgumentError, "damaged: there is no format version 0"):
+        reopened(Stored(name, 0, fields))
     for state in [
         (),
         (name,),

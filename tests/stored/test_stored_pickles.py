@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import oracles
 import pytest
+from blocks import each_format
 from support import BF16, F16, F32, F64, TESTS, assert_close, assert_same_bits, sixteenths
 
 import tensorkit as tk
@@ -19,8 +20,8 @@ GRAPHS = {
 }
 
 
-def opened(name):
-    return pickle.loads((TESTS / "data" / "format_1" / f"{name}.pickle").read_bytes())
+def opened(name, version=1):
+    return pickle.loads((TESTS / "data" / f"format_{version}" / f"{name}.pickle").read_bytes())
 
 
 def test_dims():
@@ -57,3 +58,13 @@ def test_convolution_gradients():
     assert (grads.x[1], grads.root_weight, grads.pseudo) == (None, None, None)
     want = sixteenths(4, 2).astype(F32), sixteenths(3, 2, 3), sixteenths(3).astype(F16)
     assert_same_bits(grads, want)
+
+
+@each_format
+def test_quantised_matrices(isa, format):
+    """Each holds 300 x 3 weights. The expected ones were read from its blocks by the gguf package."""
+    packed = opened(format, 2)
+    want = np.load(TESTS / "data" / "format_2" / f"{format}.npy")
+    assert (packed.format, packed.compute) == (format, "float32" if format == "q5_0" else "int8")
+    assert_same_bits(packed.to_numpy(), want)
+    np.testing.assert_allclose(tk.gemm(np.eye(300, dtype=F32), packed), want, atol=1e-6)
