@@ -3,8 +3,11 @@
 #include "../gemm/quantize.h"
 #include "call.h"
 
+extern const tki_kernels tki_portable_f32;
+
+/* Sizes are the same in every table, and this one is there even if TENSORKIT_ISA is bad. */
 static const tki_format *known(tk_format format) {
-    return tki_current_isa() ? tk_private_format(format) : NULL;
+    return (unsigned)format < TKI_NUM_FORMATS ? tki_portable_f32.formats->formats[format] : NULL;
 }
 
 int tk_block_weights(tk_format format) { return known(format) ? known(format)->weights : 0; }

@@ -62,7 +62,7 @@ def test_convolution_gradients():
 
 @each_format
 def test_quantised_matrices(isa, format):
-    """Each holds 300 x 3 weights. The expected ones were read from its blocks by the gguf package."""
+    """Each holds 300 x 3 weights. The gguf package read the expected ones from its blocks."""
     packed = opened(format, 2)
     want = np.load(TESTS / "data" / "format_2" / f"{format}.npy")
     assert (packed.format, packed.compute) == (format, "float32" if format == "q5_0" else "int8")

@@ -112,6 +112,8 @@ static void quantize_row(const call *c, const double *values, int64_t stride, do
     static const double codes[] = {256, 32, 16, 64, 16};
     const int64_t k = c->integers[K], size = bytes_for(c, k);
     const int64_t padded = size / tk_block_bytes(format_of(c)) * tk_block_weights(format_of(c));
+    memset(bytes, 0, size * sizeof *bytes);
+    if (!tk_isa()) return; /* the test of a bad TENSORKIT_ISA, in which every call fails */
     float *x = must_have(calloc(padded + 1, sizeof *x));
     unsigned char *blocks = must_have(malloc(size + 1));
     double largest = 0, worst = 0;
