@@ -54,13 +54,14 @@ static void round_rows(void *argument, int64_t task, int worker) {
     const int64_t first = tki_part_start(strips, job->num_tasks, task) * job->tile_rows;
     const int64_t end =
         tki_min(tki_part_start(strips, job->num_tasks, task + 1) * job->tile_rows, job->rows);
+    const int slots = job->kernel->slots;
     char *buffer = buffers_of(g, worker).values;
     for (int64_t row = first; row < end; row++) {
         const int64_t top = row - row % job->tile_rows,
-                      stride = tki_min(job->tile_rows, job->rows - top);
+                      stride = tki_min(job->tile_rows, job->rows - top) * slots;
         const int64_t number = job->first_row + row;
         const tki_matrix a = tki_at(tki_item_at(g, number / g->m).a, number % g->m, 0);
-        tki_span *spans = job->rounded + top * job->spans + (row - top);
+        tki_span *spans = job->rounded + (top * job->spans + (row - top)) * slots;
         for (int64_t at = 0; at < g->k; at += STAGED_VALUES) {
             const int64_t count = tki_min(STAGED_VALUES, g->k - at);
             const float *x =
@@ -105,13 +106,14 @@ static void multiply_part(void *argument, int64_t task, int worker) {
     for (int64_t left = tki_unit_start(g->n, width, job->column_parts, column_part); left < right;
          left += step) {
         const int64_t columns = tki_min(step, right - left), panels = tki_ceil_div(columns, width);
-        job->kernel->multiply(&(tki_integer_product){rows,
-                                                     panels,
-                                                     job->spans,
-                                                     job->rounded + top * job->spans,
-                                                     tki_quantized_panel(packed, left),
-                                                     width * packed->column_bytes,
-                                                     {b.sums, panels * width}});
+        job->kernel->multiply(
+            &(tki_integer_product){rows,
+                                   panels,
+                                   job->spans,
+                                   job->rounded + top * job->spans * job->kernel->slots,
+                                   tki_quantized_panel(packed, left),
+                                   width * packed->column_bytes,
+                                   {b.sums, panels * width}});
         finish_rows(g, &b, job->first_row + top, rows, left, columns,
                     tki_dense(b.sums, TK_F32, panels * width));
     }
@@ -127,7 +129,8 @@ static double nanoseconds_of(const tki_gemm *g, int64_t rows) {
 void tki_plan_integer(tki_gemm *g, tki_team *team) {
     const int64_t rows = g->items * g->m, tile_rows = kernels_of(g)->tile_rows;
     int64_t row_bytes = 0;
-    tki_reserve(&row_bytes, tki_ceil_div(g->k, TKI_SPAN), sizeof(tki_span));
+    tki_reserve(&row_bytes, tki_ceil_div(g->k, TKI_SPAN),
+                kernels_of(g)->formats[g->prepacked->format].slots * sizeof(tki_span));
     const int64_t fitting = tki_min(tki_tuning_table().l2_bytes / 2 / row_bytes, MAX_PART_ROWS);
     g->integer.part_rows = tki_min(tki_max(fitting / tile_rows, 1) * tile_rows, rows);
     g->threads = tki_threads_for(team, nanoseconds_of(g, rows));

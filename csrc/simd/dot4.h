@@ -2,7 +2,8 @@
  *
  * Weights are unsigned codes of `bits` bits, and `a` is in [-127, 127]. A run of dot4_run(bits)
  * steps goes between dot4_begin and dot4_end, and is exact. Unless DOT4_IS_UNSIGNED, 8-bit codes
- * count as 128 less. The target's file sets HAS_DOT4 to 1 to use the CPU's own instruction. */
+ * count as 128 less, but with DOT4_TAKES_MAGNITUDES they are signed and `a` must not be negative.
+ * The target's file sets HAS_DOT4 to 1 to use the CPU's own instruction. */
 #pragma once
 
 #include "simd.h"
@@ -10,6 +11,7 @@
 #define USES_X86 (TKI_X86 && VECTOR_BYTES > 16 && !(TKI_EMULATED_AVX512 && VECTOR_BYTES == 64))
 #define USES_NEON (TKI_ARM64 && SIMD_CONVERTS_HALVES)
 #define DOT4_IS_UNSIGNED (HAS_DOT4 && TKI_X86)
+#define DOT4_TAKES_MAGNITUDES (!HAS_DOT4 && USES_X86)
 #define DOT4_FEATURE (!HAS_DOT4 ? NULL : TKI_X86 ? "vnni" : "dotprod")
 
 #if VECTOR_BYTES == 64
@@ -51,25 +53,20 @@ INLINE int dot4_run(int bits) { return bits == 8 ? 1 : 128 >> bits; }
 INLINE ints dot4_begin(IGNORED ints sums) { return (ints){0}; }
 
 INLINE shorts pair_products(int bits, words codes, words a) {
-    const signed_bytes w = (signed_bytes)as_signed(bits, codes), x = (signed_bytes)a;
 #if USES_X86
-    /* The instruction wants one side unsigned, so the weight's sign moves to `a`. */
-    x86_integers left = (x86_integers)w, right = (x86_integers)x;
-#if VECTOR_BYTES == 64
-    if (bits == 8)
-        right = _mm512_mask_sub_epi8(right, _mm512_movepi8_mask(left), (__m512i){0}, right);
+    /* The instruction's first operand is unsigned. */
+    return (shorts)WIDEST(maddubs_epi16)((x86_integers)(bits == 8 ? a : codes),
+                                         (x86_integers)(bits == 8 ? codes : a));
 #else
-    if (bits == 8) right = _mm256_sign_epi8(right, left);
-#endif
-    if (bits == 8) left = WIDEST(abs_epi8)(left);
-    return (shorts)WIDEST(maddubs_epi16)(left, right);
-#elif USES_NEON
+    const signed_bytes w = (signed_bytes)as_signed(bits, codes), x = (signed_bytes)a;
+#if USES_NEON
     return (shorts)vpaddq_s16(vmull_s8(vget_low_s8((int8x16_t)w), vget_low_s8((int8x16_t)x)),
                               vmull_high_s8((int8x16_t)w, (int8x16_t)x));
 #else
     const shorts even_w = (shorts)((unsigned_shorts)w << 8) >> 8;
     const shorts even_x = (shorts)((unsigned_shorts)x << 8) >> 8;
     return even_w * even_x + ((shorts)w >> 8) * ((shorts)x >> 8);
+#endif
 #endif
 }
 

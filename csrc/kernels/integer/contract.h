@@ -9,7 +9,7 @@ typedef struct {
     int8_t codes[TKI_SPAN];
     float scale; /* NaN if a value was not finite */
     union {
-        int32_t starts[2]; /* for each group of weights, -offset times the sum of the codes */
+        int32_t starts[2]; /* what each group's integer sums start at */
         float sum;         /* of the rounded values, for a format that has mins instead */
     };
 } tki_span;
@@ -25,7 +25,9 @@ typedef struct {
 } tki_integer_product;
 
 typedef struct {
-    /* Rounds `count` values into spans that are `stride` apart. The last is padded with zeros. */
+    int slots; /* how many tki_spans in a row hold one span */
+    /* Rounds `count` values into spans that are `stride` slots apart. The last is padded with
+     * zeros. */
     void (*round_row)(int64_t count, const float *x, tki_span *spans, int64_t stride);
     void (*multiply)(const tki_integer_product *product);
 } tki_integer_format;

@@ -9,17 +9,30 @@
  * of the next panel. */
 enum { STREAM_AHEAD = 7168 };
 
+/* Memory serves two streams faster than one. So a long stream stays a whole window ahead, and
+ * fetches the two halves of each window side by side. */
+enum { WINDOW_BYTES = 32768, LONG_STREAM_BYTES = 8 * WINDOW_BYTES };
+
 typedef struct {
     uintptr_t at;
     int64_t step; /* for each span */
+    bool is_long_stream;
 } prefetcher;
 
 INLINE int span_bytes(decoder f) { return f.bytes * PANEL_COLUMNS * TKI_SPAN / f.weights; }
 
-INLINE void fetch_ahead(prefetcher *ahead) {
-    int64_t at = 0;
-    NO_UNROLL do prefetch_far((const void *)ahead->at, at);
-    while ((at += TKI_CACHE_LINE) < ahead->step);
+INLINE void fetch_ahead(decoder f, prefetcher *ahead) {
+    if (ahead->is_long_stream) {
+        const void *first_half = (const void *)(ahead->at - ahead->at % WINDOW_BYTES / 2);
+        UNROLL for (int at = 0; 2 * at < span_bytes(f); at += TKI_CACHE_LINE) {
+            prefetch_far(first_half, at);
+            prefetch_far(first_half, at + WINDOW_BYTES / 2);
+        }
+    } else {
+        int64_t at = 0;
+        NO_UNROLL do prefetch_far((const void *)ahead->at, at);
+        while ((at += TKI_CACHE_LINE) < ahead->step);
+    }
     ahead->at += ahead->step;
 }
 
@@ -28,12 +41,18 @@ typedef ints tile_sums[INTEGER_TILE_ROWS][TKI_PANEL_VECTORS];
 #define FOR_TILE(rows)                                                                             \
     UNROLL for (int r = 0; r < (rows); r++) UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++)
 
+INLINE words four_codes(const tki_span *span, int at) {
+    uint32_t four;
+    memcpy(&four, span->codes + at, sizeof four);
+    return (words){0} + tki_little_endian(four);
+}
+
 /* `part` says which of the span's groups this is. */
 INLINE void sum_group(decoder f, int rows, char *unit, int64_t group, const tki_span *a, int part,
                       tile_sums sums) {
     const int steps = f.group / 4, run = dot4_run(f.bits) < steps ? dot4_run(f.bits) : steps;
     tile_sums partial;
-    FOR_TILE(rows) sums[r][v] = (ints){0} + (offset_in_sums(f) ? a[r].starts[part] : 0);
+    FOR_TILE(rows) sums[r][v] = (ints){0} + (start_factor(f) ? a[r * slots_of(f)].starts[part] : 0);
     UNROLL for (int step = 0; step < steps; step++) {
         words codes[TKI_PANEL_VECTORS];
         /* Or the compiler keeps a word for its other nibbles, and spills sums to make room. */
@@ -42,11 +61,11 @@ INLINE void sum_group(decoder f, int rows, char *unit, int64_t group, const tki_
             codes[v] = f.codes((columns){unit, v}, group, step);
         }
         FOR_TILE(rows) {
-            uint32_t four;
-            memcpy(&four, a[r].codes + part * f.group + 4 * step, sizeof four);
+            const tki_span *span = a + r * slots_of(f);
+            const int at = part * f.group + 4 * step;
+            const words weights = flips_weights(f) ? codes[v] ^ four_codes(span + 1, at) : codes[v];
             if (step % run == 0) partial[r][v] = dot4_begin(sums[r][v]);
-            partial[r][v] =
-                dot4(f.bits, partial[r][v], codes[v], (words){0} + tki_little_endian(four));
+            partial[r][v] = dot4(f.bits, partial[r][v], weights, four_codes(span, at));
             if (step % run == run - 1) sums[r][v] = dot4_end(sums[r][v], partial[r][v]);
         }
     }
@@ -62,10 +81,11 @@ INLINE void add_group(decoder f, int rows, char *unit, int64_t group, const tki_
         const vec scale = f.scale((columns){unit, v}, group);
         const vec min = f.min ? -f.min((columns){unit, v}, group) : ZERO;
         UNROLL for (int r = 0; r < rows; r++) {
+            const tki_span *span = a + r * slots_of(f);
             /* The weights' scale goes first, since that product cannot overflow. */
             const vec scaled = from_ints((words)sums[r][v]) * scale;
-            totals[r][v] = vec_fma(scaled, vec_splat(a[r].scale), totals[r][v]);
-            if (f.min) totals[r][v] = vec_fma(min, vec_splat(a[r].sum), totals[r][v]);
+            totals[r][v] = vec_fma(scaled, vec_splat(span->scale), totals[r][v]);
+            if (f.min) totals[r][v] = vec_fma(min, vec_splat(span->sum), totals[r][v]);
         }
     }
 }
@@ -77,8 +97,9 @@ INLINE void multiply_tile(decoder f, int rows, const tki_integer_product *p, con
     tile_totals totals;
     FOR_TILE(rows) totals[r][v] = ZERO;
     NO_UNROLL for (int64_t left = p->spans; left > 0; left -= spans_in_unit) {
-        NO_UNROLL for (int64_t span = 0; span < tki_min(left, spans_in_unit); span++, a += rows) {
-            fetch_ahead(ahead);
+        NO_UNROLL for (int64_t span = 0; span < tki_min(left, spans_in_unit);
+                       span++, a += rows * slots_of(f)) {
+            fetch_ahead(f, ahead);
             UNROLL for (int part = 0; part < parts; part++) {
                 add_group(f, rows, unit, span * parts + part, a, part, totals);
             }
@@ -90,13 +111,16 @@ INLINE void multiply_tile(decoder f, int rows, const tki_integer_product *p, con
 
 INLINE void multiply(decoder f, const tki_integer_product *restrict p) {
     const int64_t strips = tki_ceil_div(p->rows, INTEGER_TILE_ROWS);
-    prefetcher ahead = {.step = tki_ceil_div(span_bytes(f), strips)};
+    prefetcher ahead = {0, tki_ceil_div(span_bytes(f), strips),
+                        strips == 1 && p->panels * p->panel_bytes >= LONG_STREAM_BYTES};
+    const int64_t lead = ahead.is_long_stream ? WINDOW_BYTES
+                         : strips == 1        ? STREAM_AHEAD + f.bytes * PANEL_COLUMNS
+                                              : p->panel_bytes;
     for (int64_t index = 0; index < p->panels; index++) {
         const char *panel = p->b + index * p->panel_bytes;
-        ahead.at = (uintptr_t)panel +
-                   (strips == 1 ? STREAM_AHEAD + f.bytes * PANEL_COLUMNS : p->panel_bytes);
+        ahead.at = (uintptr_t)panel + lead;
         for (int64_t top = 0; top < p->rows; top += INTEGER_TILE_ROWS) {
-            const tki_span *a = p->a + top * p->spans;
+            const tki_span *a = p->a + top * p->spans * slots_of(f);
             const tki_rows out = {row_of(p->sums, top) + index * PANEL_COLUMNS, p->sums.stride};
             const int64_t left = tki_min(p->rows - top, INTEGER_TILE_ROWS);
             UNROLL for (int rows = 1; rows <= INTEGER_TILE_ROWS; rows++) {

@@ -6,8 +6,18 @@
 #include "../formats/unit.h"
 #include "contract.h"
 
-/* What the dot product takes off for the codes' offset. Some take signed 8-bit codes instead. */
-INLINE int offset_in_sums(decoder f) { return f.bits == 8 && !DOT4_IS_UNSIGNED ? 0 : f.offset; }
+/* Whether a span holds the magnitudes of its codes. A second one then holds what to xor the weights
+ * with, which makes them signed, and complements them where the code is negative. That is cheaper
+ * than negating, and |a| * ~w = a * w - |a|, so the sums start at the total of those |a|. */
+INLINE bool flips_weights(decoder f) { return DOT4_TAKES_MAGNITUDES && f.bits == 8; }
+
+INLINE int slots_of(decoder f) { return 1 + flips_weights(f); }
+
+/* A group's sums start at this times the total that store_codes gives, to undo the codes' offset.
+ * Some dot products take signed 8-bit codes instead. */
+INLINE int start_factor(decoder f) {
+    return flips_weights(f) ? -1 : f.bits == 8 && !DOT4_IS_UNSIGNED ? 0 : -f.offset;
+}
 
 enum { SPAN_VECTORS = TKI_SPAN / LANES };
 
@@ -37,8 +47,13 @@ INLINE void store_codes(decoder f, const real *x, real divisor, tki_span *span, 
     UNROLL for (int v = 0; v < SPAN_VECTORS; v++) {
         vec code = vec_at_least(vec_load(x + v * LANES) / divisor, vec_splat(-127));
         code = vec_at_most(code, vec_splat(127)) + rounder;
+        const vec whole = code - rounder;
+        if (flips_weights(f)) {
+            store_low_bytes(span[1].codes + v * LANES, (words)(whole < 0) ^ 128);
+            code = vec_abs(whole) + rounder;
+        }
         store_low_bytes(span->codes + v * LANES, (words)code);
-        sums[v * LANES / f.group] += code - rounder;
+        sums[v * LANES / f.group] += flips_weights(f) ? vec_at_most(whole, ZERO) : whole;
     }
 }
 
@@ -64,8 +79,8 @@ INLINE void round_spans(decoder f, int count, const real *x, const real *last, t
     const vec_mask finite = first + second == first + second;
     const vec kept = vec_select(finite, scales, first + second), rounded_sums = kept * first;
     const ints starts[] = {
-        -offset_in_sums(f) * __builtin_convertvector(vec_select(finite, first, ZERO), ints),
-        -offset_in_sums(f) * __builtin_convertvector(vec_select(finite, second, ZERO), ints)};
+        start_factor(f) * __builtin_convertvector(vec_select(finite, first, ZERO), ints),
+        start_factor(f) * __builtin_convertvector(vec_select(finite, second, ZERO), ints)};
     NO_UNROLL for (int i = 0; i < count; i++, spans += stride) {
         spans->scale = kept[i];
         if (f.min) spans->sum = rounded_sums[i];

@@ -23,10 +23,10 @@ const tki_integer_kernels TARGET = {
     DOT4_FEATURE,
     INTEGER_TILE_ROWS,
     {
-        [TK_Q8_0] = {q8_0_round_row, q8_0_multiply},
-        [TK_Q5_0] = {q5_0_round_row, q5_0_multiply},
-        [TK_Q4_0] = {q4_0_round_row, q4_0_multiply},
-        [TK_Q6_K] = {q6_k_round_row, q6_k_multiply},
-        [TK_Q4_K] = {q4_k_round_row, q4_k_multiply},
+        [TK_Q8_0] = {1 + DOT4_TAKES_MAGNITUDES, q8_0_round_row, q8_0_multiply},
+        [TK_Q5_0] = {1, q5_0_round_row, q5_0_multiply},
+        [TK_Q4_0] = {1, q4_0_round_row, q4_0_multiply},
+        [TK_Q6_K] = {1, q6_k_round_row, q6_k_multiply},
+        [TK_Q4_K] = {1, q4_k_round_row, q4_k_multiply},
     },
 };
