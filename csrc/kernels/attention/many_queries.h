@@ -6,7 +6,7 @@
 #include "steps.h"
 #include "../../simd/transpose.h"
 
-enum { STRIP_QUERIES = TILE_VECTORS * LANES, TALLEST_TILE = 8 };
+enum { STRIP_QUERIES = TILE_VECTORS * LANES, TALLEST_TILE = 8, STEPS_PER_LINE = 2 };
 
 /* Where the column of `row` starts, in a buffer whose rows have `length` elements. */
 INLINE real *column_in_strips(void *buffer, int64_t length, int row) {
@@ -50,6 +50,20 @@ typedef struct {
     int64_t stride;
 } line_walk;
 
+INLINE void multiply_query_step(uintptr_t *a, int64_t a_step, const int64_t *offsets, const real *b,
+                                int height, int vectors, vec sums[TALLEST_TILE][TILE_VECTORS]) {
+    vec lanes[TILE_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) lanes[v] = vec_load(b + v * LANES);
+    UNROLL for (int i = 0; i < height; i++) {
+        const vec factor = vec_splat(*(const real *)(*a + offsets[i]));
+        UNROLL for (int v = 0; v < vectors; v++) {
+            sums[i][v] = vec_accumulate(sums[i][v], factor, lanes[v]);
+        }
+    }
+    *a += a_step;
+    __asm__("" : "+r"(*a));
+}
+
 INLINE void multiply_query_tile(const strip_product *restrict p, line_walk ahead, int64_t top,
                                 int height, int vectors) {
     vec sums[TALLEST_TILE][TILE_VECTORS];
@@ -61,20 +75,15 @@ INLINE void multiply_query_tile(const strip_product *restrict p, line_walk ahead
     }
     uintptr_t a = (uintptr_t)(p->a + top * p->a_row);
     const int64_t a_step = p->a_step;
-    const real *b = p->b, *const b_end = b + p->steps * STRIP_QUERIES;
-    NO_UNROLL for (; b != b_end; b += STRIP_QUERIES, a += a_step) {
+    const real *b = p->b;
+    for (int64_t round = p->steps / STEPS_PER_LINE; round > 0; round--, ahead.at += ahead.stride) {
         prefetch_far((const void *)ahead.at, 0);
-        ahead.at += ahead.stride;
-        vec lanes[TILE_VECTORS];
-        UNROLL for (int v = 0; v < vectors; v++) lanes[v] = vec_load(b + v * LANES);
-        UNROLL for (int i = 0; i < height; i++) {
-            const vec factor = vec_splat(*(const real *)(a + offsets[i]));
-            UNROLL for (int v = 0; v < vectors; v++) {
-                sums[i][v] = vec_accumulate(sums[i][v], factor, lanes[v]);
-            }
+        UNROLL for (int step = 0; step < STEPS_PER_LINE; step++, b += STRIP_QUERIES) {
+            multiply_query_step(&a, a_step, offsets, b, height, vectors, sums);
         }
-        __asm__("" : "+r"(a));
     }
+    NO_UNROLL for (int steps = p->steps % STEPS_PER_LINE; steps > 0; steps--, b += STRIP_QUERIES)
+        multiply_query_step(&a, a_step, offsets, b, height, vectors, sums);
     real *out = p->out + top * STRIP_QUERIES;
     const merge_factors *factors = p->factors;
     UNROLL for (int v = 0; v < vectors; v++) {
@@ -93,11 +102,11 @@ INLINE void multiply_query_vectors(const strip_product *restrict p, int vectors)
     const int tall = vectors * TALLEST_TILE <= TILE_ROWS * TILE_VECTORS ? TALLEST_TILE : TILE_ROWS;
     int64_t row = 0, column = 0;
     for (int64_t top = 0; top < p->height;) {
-        /* Each step prefetches one line, down the rows: a burst of them would stall. */
+        /* Every few steps prefetch one line, down the rows: a burst of them would stall. */
         const int64_t stride = column < p->upcoming_bytes ? p->upcoming.row_stride : 0;
         const line_walk ahead = {(uintptr_t)p->upcoming.data + (stride ? row * stride + column : 0),
                                  stride};
-        row += p->steps;
+        row += p->steps / STEPS_PER_LINE;
         if (row >= TKI_KEY_BLOCK) row = 0, column += TKI_CACHE_LINE;
         const int64_t left = p->height - top;
         /* Eight rows are better as two fours than as six and two ones. */
