@@ -30,9 +30,10 @@ INLINE vec nonzero_product(vec a, vec b) {
 static const real EXP_LOWEST = BY_PRECISION(-88.0f, -709.0);
 static const real EXP_HIGHEST = BY_PRECISION(88.7f, 709.7);
 
-/* exp(x) = scale * (1 + fraction) */
+/* exp(x) = scale * (1 + fraction). The second form of the fraction takes a step longer, and stays
+ * accurate relative to itself as it nears 0. */
 typedef struct {
-    vec scale, fraction;
+    vec scale, fraction, fine_fraction;
 } exp_parts;
 
 /* x = n log(2) + r. `high` and `low` add up to x, and may hold more of its digits. */
@@ -46,9 +47,11 @@ INLINE exp_parts split_exp(vec x, vec high, const vec *low) {
     vec n = biased - rounder;
     vec r = vec_fma(n, vec_splat(-ln2_high), high);
     r = vec_fma(n, vec_splat(-ln2_low), low ? r + *low : r);
+    const vec polynomial = POLYNOMIAL(EXP_POLYNOMIAL, r);
     return (exp_parts){
         .scale = (vec)((vec_bits)biased << BY_PRECISION(23, 52)),
-        .fraction = vec_fma(nonzero_product(POLYNOMIAL(EXP_POLYNOMIAL, r), r), r, r),
+        .fraction = vec_fma(polynomial, nonzero_product(r, r), r),
+        .fine_fraction = vec_fma(nonzero_product(polynomial, r), r, r),
     };
 }
 
@@ -62,7 +65,7 @@ INLINE vec vec_exp(vec x) {
 /* For x in [EXP_LOWEST, 40]. Within 1.5 ULP, since scale - 1 is exact wherever it cancels. */
 INLINE vec vec_expm1(vec x) {
     exp_parts e = split_exp(x, x, NULL);
-    return vec_fma(e.scale, e.fraction, e.scale - 1);
+    return vec_fma(e.scale, e.fine_fraction, e.scale - 1);
 }
 
 /* In a form that gives infinity, not NaN, when the scale is infinite. */

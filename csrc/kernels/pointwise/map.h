@@ -83,15 +83,18 @@ INLINE void map(const tki_pointwise *operands, formula form, real parameter, boo
         if (!first_moves) first = repeated(first, copies[0]);
         if (!second_moves) second = repeated(second, copies[1]);
         int64_t head = o.columns < ALIGNED_ROW ? 0 : -(uintptr_t)out % VECTOR_BYTES / sizeof(real);
-        for (int64_t at = 0;; head = 0) {
-            for (; !head && at + CHAINS * LANES <= o.columns; at += CHAINS * LANES)
-                map_vectors(form, &c, first + (at & first_moves), second + (at & second_moves),
-                            out + at, CHAINS, LANES);
-            if (at == o.columns) break;
-            const int64_t count = head ? head : tki_min(o.columns - at, LANES);
+        int64_t at = head;
+        for (; at + CHAINS * LANES <= o.columns; at += CHAINS * LANES)
             map_vectors(form, &c, first + (at & first_moves), second + (at & second_moves),
-                        out + at, 1, count);
-            at += count;
+                        out + at, CHAINS, LANES);
+        /* The head and the tail share one copy of the formula. */
+        while (head || at < o.columns) {
+            const int64_t from = head ? 0 : at,
+                          count = head ? head : tki_min(o.columns - at, LANES);
+            map_vectors(form, &c, first + (from & first_moves), second + (from & second_moves),
+                        out + from, 1, count);
+            at += head ? 0 : count;
+            head = 0;
         }
     }
 }
