@@ -12,6 +12,10 @@ enum { FEW_COLUMNS = 128 };
 /* So many for each node of a block can be numbered in 32 bits. */
 enum { MAX_SLOTS = 1 << 20 };
 
+/* With fewer for each node, the branch that ends a node's sum costs more than its terms. Sorted
+ * terms have no such branch. */
+enum { FEW_TERMS = 6 };
+
 /* A few whole strips. */
 static int64_t root_rows(const tki_kernels *kernels) { return tki_whole_strips(kernels, 30); }
 
@@ -227,7 +231,8 @@ static bool plan_sums(tki_conv_pass *pass, tki_team *team, const tk_conv_views *
                                                                  : TKI_STACKED;
     tki_weights_plan(&pass->weights, kernels, operands->weight, backward, layout, total);
     if (transforms) plan_transform(pass, team, operands->x_source, total);
-    if (pass->method == TKI_SLOTS || (transforms && pass->weights.count <= MAX_SLOTS &&
+    const bool is_dense = pass->graph->num_terms >= FEW_TERMS * (double)pass->side->nodes;
+    if (pass->method == TKI_SLOTS || (transforms && is_dense && pass->weights.count <= MAX_SLOTS &&
                                       !tki_has_hubs(pass->graph, pass->side))) {
         pass->sorted = NULL;
         if (!tki_slots_plan(&pass->slots, team, kernels, pass->graph, pass->side,
