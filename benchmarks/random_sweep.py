@@ -50,15 +50,12 @@ def main() -> None:
             results.append(quickly_measured(case))
         ratios = [result.ratio for result in results]
         slow = sum(ratio < 0.8 for ratio in ratios)
-        print(
-            f"| {function} | {mean_ratio(results):.2f} | {min(ratios):.2f} | {slow} of {len(ratios)} |",
-            flush=True,
-        )
+        mean, worst = mean_ratio(results), min(ratios)
+        print(f"| {function} | {mean:.2f} | {worst:.2f} | {slow} of {len(ratios)} |", flush=True)
         everything += results
 
-    print(
-        "\n| case, with strides in brackets | tensorkit (µs) | best peer | ratio |\n|---|--:|---|--:|"
-    )
+    print("\n| case, with strides in brackets | tensorkit (µs) | best peer | ratio |")
+    print("|---|--:|---|--:|")
     for result in sorted(everything, key=lambda result: result.ratio)[: options.worst]:
         ours = result.seconds[OURS] * 1e6
         print(f"| {result.name} | {ours:.1f} | {result.best_peer} | {result.ratio:.2f} |")
