@@ -154,7 +154,8 @@ tk_status tk_private_attention(tk_context *ctx, const tk_view *q, const tk_view 
     consider_sharing_keys(&job, threads);
     const int64_t units = job.tiles * tki_max(job.blocks, 1);
     threads = (int)tki_min(threads, units);
-    job.tasks = threads == 1 ? 1 : (int64_t)fmin((double)units, nanoseconds / TASK_NANOSECONDS);
+    const double worthwhile = fmax(nanoseconds / TASK_NANOSECONDS, threads);
+    job.tasks = threads == 1 ? 1 : (int64_t)fmin((double)units, worthwhile);
     if (job.blocks) job.tasks = tki_min(job.tasks, 4 * threads);
 
     tki_arena worker = {0};

@@ -2,8 +2,7 @@
 #include "tile.h"
 
 static int64_t room_for_rows(const tki_attention *call) {
-    const int multiple = call->form->row_multiple;
-    return (call->tile_rows + multiple - 1) & -multiple;
+    return tki_round_up(call->tile_rows, call->form->row_multiple);
 }
 
 static bool is_read_in_place(const tki_kernels *kernels, const tki_attention_form *form,
