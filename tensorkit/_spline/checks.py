@@ -134,13 +134,13 @@ def packed_indices(array: Array) -> Array:
     return np.require(array, np.int32 if array.dtype == np.int32 else np.int64, ("C", "A"))
 
 
-def index_error(name: str, indices: Array, count: int, what: str) -> BoundsError | None:
+def require_indices(name: str, indices: Array, count: int, what: str) -> None:
     """Names the first index outside [0, count), if there is one."""
     bad = (indices < 0) | (indices >= np.int64(count))
     if not bad.any():
-        return None
+        return
     place = tuple(map(int, np.unravel_index(np.argmax(bad), bad.shape)))
-    return BoundsError(
+    raise BoundsError(
         f"{name} must be in [0, {count}), the number of {what}, got {indices[place]} at"
         f" {list(place)}"
     )

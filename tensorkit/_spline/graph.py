@@ -16,11 +16,11 @@ from .checks import (
     MAX_INDEX,
     Spline,
     checked_spline,
-    index_error,
     integer_array,
     packed_indices,
     pseudo_error,
     require_few_splines,
+    require_indices,
 )
 
 _AGGREGATIONS = {"mean": 0, "add": 1, "sum": 1, "max": 2}  # tk_aggregation
@@ -133,8 +133,7 @@ class SplineGraph:
             for row, count, what in zip(
                 rows, counts, ("source nodes", "target nodes"), strict=True
             ):
-                if error := index_error(f"edge_index[{row}]", edges[row], count, what):
-                    raise error
+                require_indices(f"edge_index[{row}]", edges[row], count, what)
             raise pseudo_error(points, spline)
 
         self = super().__new__(cls)

@@ -1,6 +1,6 @@
 """The weighting of edges by their basis, and its gradients."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from .._args.arrays import (
     float_operands,
@@ -14,9 +14,9 @@ from ..errors import ArgumentError, BoundsError, ShapeError
 from .checks import (
     MAX_INDEX,
     MAX_SPLINES,
-    index_error,
     integer_array,
     packed_indices,
+    require_indices,
     with_contiguous_rows,
 )
 
@@ -42,9 +42,9 @@ def _weighting_operands(weight_index: Any, **floats: Any) -> tuple[list[Array], 
     return arrays, index, result_type
 
 
-def _weight_index_error(index: Array, weight: Array) -> BoundsError:
-    error = index_error("weight_index", index, len(weight), "weights")
-    return error or BoundsError("weight_index changed while it was being read")
+def _refuse_weight_index(index: Array, weight: Array) -> NoReturn:
+    require_indices("weight_index", index, len(weight), "weights")
+    raise BoundsError("weight_index changed while it was being read")
 
 
 def spline_weighting(
@@ -71,7 +71,7 @@ def spline_weighting(
     )
     result = new_array((len(rows), weights.shape[2]), result_type)
     if not _tensorkit.spline_weighting(rows, weights, values, packed_indices(index), result):
-        raise _weight_index_error(index, weights)
+        _refuse_weight_index(index, weights)
     return result
 
 
@@ -90,7 +90,7 @@ def weighting_gradients(
     if not _tensorkit.spline_weighting_backward(
         grad, rows, weights, values, packed_indices(index), of_x, of_weight, of_basis
     ):
-        raise _weight_index_error(index, weights)
+        _refuse_weight_index(index, weights)
     return [of_x, of_weight, of_basis]
 
 

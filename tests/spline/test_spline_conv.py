@@ -1,7 +1,10 @@
 """SplineGraph, spline_conv and its gradients."""
 
+import contextlib
+import gc
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -505,3 +508,17 @@ def test_errors_of_one_pass():
         tk.spline_conv_backward(out[1:], x, graph, weight)
     with refused(tk.ArgumentError, "^wrt .*root_weight.*'root'"):
         tk.spline_conv_backward(out, x, graph, weight, wrt=["x", "root"])
+
+
+def test_a_refused_graph_lets_go_of_its_arrays_without_the_collector():
+    edges = np.array([[0], [5]])
+    alive = weakref.ref(edges)
+    gc.disable()
+    try:
+        with contextlib.suppress(tk.BoundsError):
+            tk.SplineGraph(edges, [0.5], 2, num_nodes=2)
+            pytest.fail("node 5 of 2 was accepted")
+        del edges
+        assert alive() is None
+    finally:
+        gc.enable()
