@@ -8,7 +8,7 @@ cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_New
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int32_t, int64_t, uint8_t
-from libc.stdlib cimport free, llabs, malloc
+from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset, strcpy
 
 from tensorkit.capi cimport *

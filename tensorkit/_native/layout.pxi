@@ -1,5 +1,8 @@
 # The operations that move elements.
 
+from libc.stdlib cimport free, malloc
+
+
 cdef extern from "ops/ops.h" nogil:
     void tk_private_copy(tk_context *, int64_t size, const tk_view *x, const tk_view *out)
     void tk_private_convert(tk_context *, const tk_view *x, const tk_view *out)
