@@ -14,8 +14,13 @@
 
 #include "affinity.h"
 
-/* Tasks keep their buffers in scratch memory, and the default 8 MB counts against address caps. */
+/* Tasks keep their buffers in scratch memory, and the default 8 MB counts against address caps.
+ * But one unoptimised kernel has a frame of nearly 1 MB. */
+#ifdef __OPTIMIZE__
 enum { STACK_BYTES = 1 << 20 };
+#else
+enum { STACK_BYTES = 8 << 20 };
+#endif
 
 struct tki_thread {
     pthread_t handle;
