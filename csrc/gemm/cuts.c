@@ -92,7 +92,9 @@ static double cost_of_cut(const tki_gemm *g, int64_t row_parts, int64_t column_p
     const double b_cost = g->method == TKI_B_COPIED || g->method == TKI_B_WIDENED ? 14 : 4;
     const double a_cost =
         (g->stages_a ? 14 : 0) + 3 * (double)tki_ceil_div(widest, g->block_columns);
-    const double largest = rows * (columns + a_cost) + b_cost * columns;
+    /* At the end of a row of c, the CPU's prefetcher takes lines that another thread is writing. */
+    const double c_cost = column_parts > 1 ? 2000 / (double)tki_max(g->k, 1) : 0;
+    const double largest = rows * (columns + a_cost + c_cost) + b_cost * columns;
     const double fill =
         (double)g->m / (rows * (double)row_parts) * (double)g->n / (columns * (double)column_parts);
     const double rounds = (double)tki_ceil_div(pieces, g->threads);
