@@ -5,7 +5,10 @@
 #include "epilogue.h"
 #include "panels.h"
 
-enum { STEPS_PER_PREFETCH = 4 };
+enum { STEPS_PER_PREFETCH = 4, STREAM_AHEAD = 2048 };
+
+/* A short strip waits for b. Half types always lie in panels, which it can fetch ahead. */
+INLINE bool streams_b(int rows, tk_dtype type) { return rows <= 4 && type != REAL_TYPE; }
 
 /* Some rows of a and of c. It is a local value, so that its fields can live in registers. */
 typedef struct {
@@ -54,6 +57,7 @@ INLINE void multiply_step(cursor *at, int rows, int vectors, tk_dtype type,
         int in_panel = v % TILE_VECTORS * LANES * tki_type_size(type);
         const char *from = at->b + v / TILE_VECTORS * at->b_panel + in_panel;
         b[v] = vec_load_as(type, from);
+        if (streams_b(rows, type) && in_panel % TKI_CACHE_LINE == 0) prefetch(from, STREAM_AHEAD);
     }
     UNROLL for (int i = 0; i < rows; i++) {
         const real a = *(const real *)(at->a[i / 3] + i % 3 * at->a_row);
