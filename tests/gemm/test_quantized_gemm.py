@@ -119,6 +119,13 @@ def test_a_row_has_the_bits_that_it_has_alone(any_kernels, format, compute):
 
 
 @each_format
+@pytest.mark.parametrize("k", [31, 512, 513, 1100])
+def test_a_panel_decoded_for_many_rows_gives_each_its_own_bits(any_kernels, format, k):
+    packed, a = tk.prepack(random((k, 70)), format=format), random((53, k))
+    assert_same_bits(tk.gemm(a, packed), np.stack([tk.gemm(row, packed) for row in a]))
+
+
+@each_format
 def test_the_bits_do_not_depend_on_the_feature(isa, format):
     blocks = random_blocks((70, 5), format)
     a = random((11, 5 * BLOCKS[format][0]))

@@ -1,8 +1,9 @@
 /* The integer product. A tile is a strip of a by one panel of b, whose codes it decodes in
- * registers. A group's integer sums are exact, and groups are added in order, so every tile shape
- * gives the same bits. */
+ * registers, unless many strips share that work. A group's integer sums are exact, and groups are
+ * added in order, so every tile shape gives the same bits. */
 #pragma once
 
+#include "decoded.h"
 #include "rounding.h"
 
 /* One strip streams its panel this far ahead of the end of a unit. Several share out the fetching
@@ -12,6 +13,9 @@ enum { STREAM_AHEAD = 7168 };
 /* Memory serves two streams faster than one. So a long stream stays a whole window ahead, and
  * fetches the two halves of each window side by side. */
 enum { WINDOW_BYTES = 32768, LONG_STREAM_BYTES = 8 * WINDOW_BYTES };
+
+/* From this many strips on, decoding a panel once pays for storing it. */
+enum { SHARING_STRIPS = 4 };
 
 typedef struct {
     uintptr_t at;
@@ -90,13 +94,14 @@ INLINE void add_group(decoder f, int rows, char *unit, int64_t group, const tki_
     }
 }
 
-INLINE void multiply_tile(decoder f, int rows, const tki_integer_product *p, const tki_span *a,
-                          const char *panel, prefetcher *ahead, tki_rows out) {
+/* Carries the totals in `out` on, if it `resumes`. */
+INLINE void multiply_tile(decoder f, int rows, int64_t spans, const tki_span *a, const char *units,
+                          prefetcher *ahead, tki_rows out, bool resumes) {
     const int parts = TKI_SPAN / f.group, spans_in_unit = f.weights / TKI_SPAN;
-    char *unit = (char *)panel;
+    char *unit = (char *)units;
     tile_totals totals;
-    FOR_TILE(rows) totals[r][v] = ZERO;
-    NO_UNROLL for (int64_t left = p->spans; left > 0; left -= spans_in_unit) {
+    FOR_TILE(rows) totals[r][v] = resumes ? vec_load(row_of(out, r) + v * LANES) : ZERO;
+    NO_UNROLL for (int64_t left = spans; left > 0; left -= spans_in_unit) {
         NO_UNROLL for (int64_t span = 0; span < tki_min(left, spans_in_unit);
                        span++, a += rows * slots_of(f)) {
             fetch_ahead(f, ahead);
@@ -109,8 +114,32 @@ INLINE void multiply_tile(decoder f, int rows, const tki_integer_product *p, con
     FOR_TILE(rows) vec_store(row_of(out, r) + v * LANES, totals[r][v]);
 }
 
+INLINE tki_rows sums_at(const tki_integer_product *p, int64_t top, int64_t panel) {
+    return (tki_rows){row_of(p->sums, top) + panel * PANEL_COLUMNS, p->sums.stride};
+}
+
+/* The first `rows`, which are whole strips, by one panel. */
+INLINE void multiply_decoded(decoder f, const tki_integer_product *restrict p, int64_t rows,
+                             int64_t panel, prefetcher *ahead) {
+    _Alignas(vec) char decoded[DECODED_SPANS * DECODED_WORDS * WORD_ROW];
+    prefetcher own = {ahead->at, ahead->step};
+    for (int64_t first = 0; first < p->spans; first += DECODED_SPANS) {
+        const int spans = (int)tki_min(p->spans - first, DECODED_SPANS);
+        decode_spans(f, p->b + panel * p->panel_bytes + first * span_bytes(f), spans, decoded);
+        for (int64_t top = 0; top < rows; top += INTEGER_TILE_ROWS) {
+            const tki_span *a = p->a + (top * p->spans + first * INTEGER_TILE_ROWS) * slots_of(f);
+            multiply_tile(decoded_form(f), INTEGER_TILE_ROWS, spans, a, decoded, &own,
+                          sums_at(p, top, panel), first > 0);
+        }
+    }
+    ahead->at = own.at;
+}
+
 INLINE void multiply(decoder f, const tki_integer_product *restrict p) {
     const int64_t strips = tki_ceil_div(p->rows, INTEGER_TILE_ROWS);
+    const int64_t whole_strips = p->rows / INTEGER_TILE_ROWS;
+    const int64_t decoded_rows =
+        f.bits < 8 && whole_strips >= SHARING_STRIPS ? whole_strips * INTEGER_TILE_ROWS : 0;
     prefetcher ahead = {0, tki_ceil_div(span_bytes(f), strips),
                         strips == 1 && p->panels * p->panel_bytes >= LONG_STREAM_BYTES};
     const int64_t lead = ahead.is_long_stream ? WINDOW_BYTES
@@ -119,12 +148,14 @@ INLINE void multiply(decoder f, const tki_integer_product *restrict p) {
     for (int64_t index = 0; index < p->panels; index++) {
         const char *panel = p->b + index * p->panel_bytes;
         ahead.at = (uintptr_t)panel + lead;
-        for (int64_t top = 0; top < p->rows; top += INTEGER_TILE_ROWS) {
+        if (decoded_rows) multiply_decoded(f, p, decoded_rows, index, &ahead);
+        for (int64_t top = decoded_rows; top < p->rows; top += INTEGER_TILE_ROWS) {
             const tki_span *a = p->a + top * p->spans * slots_of(f);
-            const tki_rows out = {row_of(p->sums, top) + index * PANEL_COLUMNS, p->sums.stride};
             const int64_t left = tki_min(p->rows - top, INTEGER_TILE_ROWS);
             UNROLL for (int rows = 1; rows <= INTEGER_TILE_ROWS; rows++) {
-                if (left == rows) multiply_tile(f, rows, p, a, panel, &ahead, out);
+                if (left == rows)
+                    multiply_tile(f, rows, p->spans, a, panel, &ahead, sums_at(p, top, index),
+                                  false);
             }
         }
     }
