@@ -24,17 +24,20 @@ INLINE int64_t bytes_between(tki_matrix from, tki_matrix to) {
 INLINE void score_few(const tki_key_block *block, tk_dtype type, int rows, const real *queries,
                       int64_t depth, real *scores) {
     const int count = block->count, padded = (int)whole_vectors(count);
-    const int64_t ahead = bytes_between(block->k, block->next_k);
+    /* The next keys are fetched in the order of memory, if no gaps part them. */
+    const int64_t size = tki_type_size(type);
+    const bool is_dense = block->next_k.row_stride == depth * size;
+    const int64_t step = is_dense ? LANES * size : block->next_k.row_stride;
     const char *keys[TKI_KEY_BLOCK];
     for (int key = 0; key < padded; key++)
         keys[key] = block->k.data + (key < count ? key : count - 1) * block->k.row_stride;
     for (int64_t at = 0; at < depth; at += LANES) {
+        int64_t ahead = at * size * (is_dense ? padded : 1);
         for (int key = 0; key < padded; key += LANES) {
             vec columns[LANES], sums[FEW_AT_ONCE];
             UNROLL for (int i = 0; i < LANES; i++) {
-                const char *from = keys[key + i] + at * tki_type_size(type);
-                columns[i] = vec_load_as(type, from);
-                prefetch_far(from, ahead);
+                columns[i] = vec_load_as(type, keys[key + i] + at * size);
+                prefetch_far(block->next_k.data, ahead), ahead += step;
             }
             transpose_vectors(columns);
             UNROLL for (int row = 0; row < rows; row++) {
