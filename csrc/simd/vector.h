@@ -75,6 +75,12 @@ INLINE void prefetch_far(const void *base, int64_t offset) {
     __builtin_prefetch((const void *)((uintptr_t)base + offset), 0, 2);
 }
 
+/* For a loop that reads or writes in order, at its vector number `index` from `base`. A CPU's own
+ * prefetcher stops at each page, and does little for stores. */
+INLINE void prefetch_stream(const void *base, int index) {
+    if (index * VECTOR_BYTES % TKI_CACHE_LINE == 0) prefetch(base, 2048 + index * VECTOR_BYTES);
+}
+
 /* True in the first `count` lanes. */
 INLINE vec_mask first_lanes(int count) {
     static const real_int numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

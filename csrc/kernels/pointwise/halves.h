@@ -16,6 +16,8 @@ INLINE void map_halves_as(tk_dtype type, const tki_pointwise *operands, formula 
         const halves copies = (halves){0} + *second;
         const vec scalar = vec_load_as(type, &copies);
         for (int64_t at = 0; at < o.columns; at += LANES) {
+            prefetch_stream(first + at, 0), prefetch_stream(out + at, 0);
+            if (reads_second) prefetch_stream(second + at, 0);
             const vec a = vec_load_as(type, first + at),
                       b = repeats ? scalar : vec_load_as(type, second + at);
             const vec y = form.op ? form.op(a, b) : form.f(a, vec_splat(parameter));

@@ -31,6 +31,10 @@ enum { ALIGNED_ROW = 16 * LANES };
 INLINE void map_vectors(formula form, const constants *c, const real *first, const real *second,
                         real *out, int vectors, int64_t count) {
     vec y[CHAINS], b[CHAINS];
+    FOR_VECTORS if (vectors > 1) {
+        prefetch_stream(first, i), prefetch_stream(out, i);
+        if (form.op || (!form.is_plain && c->has_factor)) prefetch_stream(second, i);
+    }
     FOR_VECTORS y[i] = vec_load_some(first + i * LANES, count);
     if (form.op) {
         FOR_VECTORS b[i] = vec_load_some(second + i * LANES, count);

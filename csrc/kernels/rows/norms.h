@@ -155,6 +155,7 @@ INLINE void norm(const tki_row_operands *operands, bool centers) {
             int64_t at = 0;
             for (; at + LANES <= o.columns; at += LANES) {
                 prefetch(x + at, rows * o.x.stride * (int64_t)sizeof(real));
+                prefetch_stream(out + at, 0);
                 normalize_some(n, x, weight, bias, out, at, LANES, centers);
             }
             if (at < o.columns)

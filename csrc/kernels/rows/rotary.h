@@ -8,6 +8,9 @@ INLINE void turn_halves(const real *const x[2], const real *cos, const real *sin
                         real *const out[2], int64_t at, int64_t count) {
     const vec a = vec_load_some(x[0] + at, count), b = vec_load_some(x[1] + at, count);
     const vec c = vec_load_some(cos + at, count), s = vec_load_some(sin + at, count);
+    UNROLL for (int side = 0; side < 2; side++) {
+        prefetch_stream(x[side] + at, 0), prefetch_stream(out[side] + at, 0);
+    }
     vec_store_some(out[0] + at, vec_fma(a, c, b * -s), count);
     vec_store_some(out[1] + at, vec_fma(b, c, a * s), count);
 }
@@ -20,6 +23,7 @@ INLINE void turn_neighbours(const real *x, const real *cos, const real *sin, rea
     UNROLL for (int half = 0; half < 2; half++) {
         const int64_t start = 2 * at + half * LANES, left = 2 * count - half * LANES;
         if (left <= 0) continue;
+        prefetch_stream(x + 2 * at, half), prefetch_stream(out + 2 * at, half);
         const vec_mask angle = (lane_numbers() + half * LANES) >> 1;
         const vec own = vec_load_some(x + start, left),
                   other = vec_permute(own, lane_numbers() ^ 1);

@@ -34,6 +34,8 @@ INLINE real sum_run_of_exponentials(int64_t count, const real *x, real shift, re
         }
         UNROLL for (int i = 0; i < CHAINS; i++) {
             sums[i] += e[i];
+            prefetch_stream(x + at, i);
+            if (out) prefetch_stream(out + at, i);
             if (out) vec_store(out + at + i * LANES, e[i]);
         }
     }
