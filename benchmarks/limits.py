@@ -59,10 +59,19 @@ def read_speed(size: int) -> float:
     return max(_best_rate(partial(read, ahead)) for ahead in (0, 4096))
 
 
+_read_speeds: list[tuple[int, float]] = []
+
+
+def best_read_speed(size: int) -> float:
+    """The best so far over this many bytes or more, for the same reason as in peak_flops."""
+    _read_speeds.append((size, read_speed(size)))
+    return max(speed for measured, speed in _read_speeds if measured >= size)
+
+
 def least_seconds(case: Case) -> float | None:
     """The longer of the time that the arithmetic needs and the time that the memory needs."""
     if not case.flops and not case.bytes_moved:
         return None
     time.sleep(PAUSE)
     size = max(int(case.bytes_moved), 4096)
-    return max(case.flops / peak_flops(), case.bytes_moved / read_speed(size))
+    return max(case.flops / peak_flops(), case.bytes_moved / best_read_speed(size))

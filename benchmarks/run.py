@@ -105,6 +105,7 @@ def run_family(family: Family, rounds: int) -> list[Result]:
     print(f"\n### {family.name}\n\n{report.table(report.SHAPE_HEADER)}")
     results = []
     for case in family.cases():
+        limits.least_seconds(case)  # on both sides, since neighbours share the last cache
         result = measure(case, rounds)
         if least := limits.least_seconds(case):
             result.share_of_limit = least / result.seconds[OURS]
