@@ -91,16 +91,19 @@ INLINE ints dot4_end(ints sums, ints partial) {
 }
 #endif
 
-/* The low byte of each lane. */
+/* The low byte of each lane. GCC narrows to a quarter lane by lane, so no branch asks for that. */
 INLINE void store_low_bytes(int8_t *p, words x) {
-#if USES_X86 && VECTOR_BYTES == 32
+#if USES_X86 && VECTOR_BYTES == 64
+    const __m128i low = _mm512_cvtepi32_epi8((__m512i)x);
+    memcpy(p, &low, LANES);
+#elif USES_X86
     const __m256i low = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
     const __m128i both =
         _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
     memcpy(p, &both, LANES);
 #else
     typedef uint8_t narrow __attribute__((vector_size(LANES)));
-    const narrow low = __builtin_convertvector(x, narrow);
+    const narrow low = __builtin_convertvector(__builtin_convertvector(x, halves), narrow);
     memcpy(p, &low, LANES);
 #endif
 }
