@@ -4,7 +4,7 @@
 enum { MIN_TILE_BYTES = 16 << 10, MAX_TILE_BYTES = 256 << 10, TILES_PER_THREAD = 8 };
 
 /* A run this short is moved as one element, which frees an axis for the tile. */
-enum { SHORT_RUN_BYTES = 64 };
+enum { SHORT_RUN_BYTES = 2048 };
 
 typedef struct {
     const tki_kernels *kernels;

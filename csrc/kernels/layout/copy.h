@@ -240,6 +240,8 @@ INLINE void copy_any_size(int64_t size, int64_t rows, int64_t columns, tki_matri
         move_elements(size, 16, rows, columns, from, to);
     else if (size <= 64)
         move_elements(size, 32, rows, columns, from, to);
+    else if (size <= 128)
+        move_elements(size, 64, rows, columns, from, to);
     else
         move_elements(size, 0, rows, columns, from, to);
 }
