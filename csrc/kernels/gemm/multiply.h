@@ -5,7 +5,7 @@
 #include "epilogue.h"
 #include "panels.h"
 
-enum { STEPS_PER_PREFETCH = 4, STREAM_AHEAD = 2048 };
+enum { STEPS_PER_PREFETCH = 4, STREAM_AHEAD = 2048, SHALLOW_DEPTH = 32 };
 
 /* A short strip waits for b. Half types always lie in panels, which it can fetch ahead. */
 INLINE bool streams_b(int rows, tk_dtype type) { return rows <= 4 && type != REAL_TYPE; }
@@ -101,6 +101,18 @@ INLINE void store_tile(const tki_product *restrict p, const strip *s, int rows, 
     }
 }
 
+/* A shallow tile is over before its own lines of c arrive. So it fetches those of the tile to its
+ * right or, in a narrow c, below it. */
+INLINE void fetch_later_tile(const tki_product *restrict p, const strip *s, int rows, int vectors,
+                             int64_t column) {
+    const int64_t later = p->columns > 4 * TILE_COLUMNS ? vectors * LANES : rows * p->c.stride;
+    UNROLL for (int i = 0; i < rows; i++) {
+        UNROLL for (int at = 0; at < vectors * VECTOR_BYTES; at += TKI_CACHE_LINE) {
+            prefetch(s->c[i], (column + later) * (int64_t)sizeof(real) + at);
+        }
+    }
+}
+
 /* `at` starts at the strip, and at the tile's first panel. */
 INLINE void multiply_tile(const tki_product *restrict p, strip *s, cursor at, int rows, int vectors,
                           tk_dtype type, int64_t column) {
@@ -109,6 +121,7 @@ INLINE void multiply_tile(const tki_product *restrict p, strip *s, cursor at, in
         UNROLL for (int v = 0; v < vectors; v++) sums[v][i] = ZERO;
         prefetch(s->c[i], (column + vectors * LANES - 1) * sizeof(real));
     }
+    if (p->depth <= SHALLOW_DEPTH && !p->c_rows) fetch_later_tile(p, s, rows, vectors, column);
     if (type == REAL_TYPE && p->resumes) {
         UNROLL for (int i = 0; i < rows; i++) {
             UNROLL for (int v = 0; v < vectors; v++) sums[v][i] =

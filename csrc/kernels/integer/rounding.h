@@ -34,6 +34,7 @@ INLINE vec reduce_each(vec x[LANES], bool to_largest) {
 }
 
 INLINE vec largest_in_span(const real *x) {
+    UNROLL for (int v = 0; v < SPAN_VECTORS; v++) prefetch_stream(x, v);
     vec largest = vec_abs(vec_load(x));
     UNROLL for (int v = 1; v < SPAN_VECTORS; v++) largest =
         vec_at_least(largest, vec_abs(vec_load(x + v * LANES)));
