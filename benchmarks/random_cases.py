@@ -1,23 +1,20 @@
-"""Draws a call of each public function that has an equivalent in NumPy or torch."""
+"""Draws a call of each public function, splines apart, that has an equivalent in NumPy or torch."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import formulas
+import gguf
 import numpy as np
 import torch
-from harness import Array, Call, Case
+from harness import Array, Case
+from random_draw import MOST_ELEMENTS, Draw
 from torch.nn import functional
 
 import tensorkit as tk
 
-Shape = tuple[int, ...]
-
-MOST_ELEMENTS = 2_000_000
-TOLERANCES = {np.float16: 3e-2, np.float32: 1e-3, np.float64: 1e-9}
 TORCH_KINDS: dict[str, Any] = {
     "relu": torch.relu,
     "leaky_relu": functional.leaky_relu,
@@ -30,61 +27,6 @@ TORCH_KINDS: dict[str, Any] = {
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
 }
 NUMPY_KINDS: dict[str, Any] = {"relu": lambda x: np.maximum(x, 0), "tanh": np.tanh}
-
-
-class Draw:
-    """One case's choices. It keeps a description of each, which becomes the case's name."""
-
-    def __init__(self, seed: int) -> None:
-        self.random = np.random.default_rng(seed)
-        self.dtype = self.choice(np.float32, np.float32, np.float32, np.float64, np.float16)
-        self.words = [np.dtype(self.dtype).name]
-
-    def choice(self, *options: Any) -> Any:
-        return options[self.random.integers(len(options))]
-
-    def size(self, most: float, least: float = 1) -> int:
-        return round(math.exp(self.random.uniform(math.log(least), math.log(max(most, least)))))
-
-    def shape(self, rank: int = 0, most: float = MOST_ELEMENTS) -> Shape:
-        """Sizes whose product is spread evenly in its logarithm. Some are powers of two."""
-        shares = self.random.dirichlet(np.ones(rank or self.choice(1, 2, 2, 2, 3, 4)))
-        sizes = self.size(most, min(100, most)) ** shares
-        return tuple(self.choice(round(n), round(n), 2 ** round(math.log2(n))) for n in sizes)
-
-    def note(self, name: str, value: Any) -> Any:
-        self.words.append(f"{name}={value}")
-        return value
-
-    def array(self, shape: Shape) -> Array:
-        layout = self.choice("packed", "packed", "packed", "permuted", "padded", "stepped")
-        order = self.random.permutation(len(shape)) if layout == "permuted" else range(len(shape))
-        *outer, last = (shape[axis] for axis in order)
-        room = {"padded": last + 3, "stepped": 2 * last}.get(layout, last)
-        whole = self.random.random((*outer, room), np.float32) * 6 - 3
-        step = 2 if layout == "stepped" else 1
-        array = whole.astype(self.dtype)[..., : step * last : step].transpose(np.argsort(order))
-        strides = "" if array.flags.c_contiguous else [s // array.itemsize for s in array.strides]
-        self.words.append("x".join(map(str, shape)) + str(strides).replace(" ", ""))
-        return array
-
-    def case(self, ours: Call, numpy: Call | None, in_torch: Call, exact: bool = False) -> Case:
-        peers = {"torch": in_torch} | ({"NumPy": numpy} if numpy else {})
-        return Case(" ".join(self.words), ours, peers, 0 if exact else TOLERANCES[self.dtype])
-
-    def alike(
-        self,
-        ours: Any,
-        numpy: Any,
-        in_torch: Any,
-        *arrays: Array,
-        then: Any = (),
-        exact: bool = False,
-    ) -> Case:
-        """Three functions of the same arrays. Ours takes `then` too, and NumPy may have none."""
-        tensors = map(torch.from_numpy, arrays)
-        theirs = numpy and partial(numpy, *arrays)
-        return self.case(partial(ours, *arrays, *then), theirs, partial(in_torch, *tensors), exact)
 
 
 def _product_operands(draw: Draw, least_side: int = 1) -> tuple[Array, Array]:
@@ -276,25 +218,22 @@ def quantized_gemm(draw: Draw) -> Case:
     return replace(case, tolerance=0.1)
 
 
-def spline_weighting(draw: Draw) -> Case:
-    edges, splines, count = draw.size(2000), draw.choice(2, 4, 8, 9), draw.size(125)
-    width, out_width = draw.size(32), draw.size(32)
-    shapes = (edges, width), (count, width, out_width), (edges, splines)
-    index = draw.random.integers(count, size=(edges, splines))
-
-    def weighted(einsum: Any, x: Any, weight: Any, basis: Any, index: Any) -> Any:
-        return einsum("es,eso->eo", basis, (x[:, None, None] @ weight[index])[:, :, 0])
-
-    peers = partial(weighted, np.einsum), partial(weighted, torch.einsum)
-    return draw.alike(tk.spline_weighting, *peers, *map(draw.array, shapes), index)
+def dequantize(draw: Draw) -> Case:
+    """The peer is the gguf package, which is written in NumPy."""
+    draw.dtype, draw.words = np.float32, []
+    format_name = draw.note("format", draw.choice("q8_0", "q5_0", "q4_0", "q6_k", "q4_k"))
+    rows, blocks = draw.shape(2, MOST_ELEMENTS / 256)
+    data = tk.quantize(draw.array((rows, 256 * blocks)), format_name)
+    peer = partial(gguf.dequantize, data, gguf.GGMLQuantizationType[format_name.upper()])
+    return Case(" ".join(draw.words), partial(tk.dequantize, data, format_name), {"NumPy": peer})
 
 
 DRAWS: list[Callable[[Draw], Case]] = [
     gemm,
     prepacked_gemm,
     quantized_gemm,
+    dequantize,
     attention,
-    spline_weighting,
     activation,
     gated_activation,
     activation_backward,

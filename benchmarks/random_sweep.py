@@ -6,7 +6,9 @@ import time
 
 import peers
 import random_cases
+import random_spline_cases
 from harness import OURS, PAUSE, Case, Result, _check, mean_ratio, median_seconds
+from random_draw import Draw
 
 import tensorkit as tk
 
@@ -30,7 +32,7 @@ def quickly_measured(case: Case) -> Result:
 
 
 def main() -> None:
-    draws = {draw.__name__: draw for draw in random_cases.DRAWS}
+    draws = {draw.__name__: draw for draw in random_cases.DRAWS + random_spline_cases.DRAWS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"some of: {', '.join(draws)}")
     parser.add_argument("--seed", type=int, default=0, help="that of each function's first case")
@@ -45,7 +47,7 @@ def main() -> None:
     for function in options.only or draws:
         results = []
         for seed in range(options.seed, options.seed + options.cases):
-            case = draws[function](random_cases.Draw(seed))
+            case = draws[function](Draw(seed))
             case.name = f"{function} {case.name} (seed {seed})"
             results.append(quickly_measured(case))
         ratios = [result.ratio for result in results]
