@@ -131,7 +131,8 @@ def packed_indices(array: Array) -> Array:
     """As contiguous int32 or int64. A value that fits neither stays outside every range."""
     if array.dtype.kind not in "iu":
         array = np.clip(array, -1, MAX_INDEX)
-    return np.require(array, np.int32 if array.dtype == np.int32 else np.int64, ("C", "A"))
+    packed = np.asarray(array, np.int32 if array.dtype == np.int32 else np.int64, order="C")
+    return packed if packed.flags.aligned else packed.copy()
 
 
 def require_indices(name: str, indices: Array, count: int, what: str) -> None:
