@@ -10,10 +10,24 @@ enum { STEPS_PER_PREFETCH = 4, STREAM_AHEAD = 2048, SHALLOW_DEPTH = 32 };
 /* A short strip waits for b. Half types always lie in panels, which it can fetch ahead. */
 INLINE bool streams_b(int rows, tk_dtype type) { return rows <= 4 && type != REAL_TYPE; }
 
+/* The lines that a round may prefetch: a quarter of those it reads, if it has loads to spare. */
+INLINE int most_lines(int rows) { return rows > 4 && VECTOR_BYTES >= 64 ? TILE_VECTORS : 1; }
+
+/* A line a round, or more where few strips would otherwise leave most of it unfetched. */
+INLINE int64_t pace_of(const tki_product *p, int rows) {
+    if (most_lines(rows) == 1 || !p->upcoming) return TKI_CACHE_LINE;
+    const int64_t rounds = tki_ceil_div(p->rows, TILE_ROWS) *
+                           tki_ceil_div(p->columns, TILE_COLUMNS) *
+                           tki_ceil_div(p->depth, STEPS_PER_PREFETCH);
+    return tki_clamp(p->upcoming_bytes / tki_max(rounds, 1), TKI_CACHE_LINE,
+                     most_lines(rows) * TKI_CACHE_LINE);
+}
+
 /* Some rows of a and of c. It is a local value, so that its fields can live in registers. */
 typedef struct {
     const char *a, *upcoming, *upcoming_end;
     real *c[TILE_ROWS];
+    int64_t pace; /* the upcoming bytes that each round prefetches */
     int next_row; /* of the next strip of a, whose turn it is to be prefetched */
 } strip;
 
@@ -130,13 +144,18 @@ INLINE void multiply_tile(const tki_product *restrict p, strip *s, cursor at, in
     }
     const uint64_t depth = p->depth;
     const int64_t rounds = depth / STEPS_PER_PREFETCH;
-    const int64_t line = s->upcoming_end - s->upcoming >= rounds * 64 ? 64 : 0;
+    const int64_t pace = s->upcoming < s->upcoming_end ? s->pace : 0;
     const int64_t next_a = (rows + s->next_row) * p->a_row_stride * (int64_t)sizeof(real);
     s->next_row = s->next_row == TILE_ROWS - 1 ? 0 : s->next_row + 1;
     UNROLL for (int i = 0; 3 * i < rows; i++) at.a[i] = s->a + 3 * i * at.a_row;
     at.b += (uint64_t)column / TILE_COLUMNS * at.b_panel;
-    for (int64_t round = rounds; round > 0; round--, s->upcoming += line) {
+    for (int64_t round = rounds; round > 0; round--, s->upcoming += pace) {
         prefetch_far(s->upcoming, 0);
+        if (most_lines(rows) > 1 && pace > TKI_CACHE_LINE) {
+            UNROLL for (int line = 1; line < most_lines(rows); line++) {
+                prefetch_far(s->upcoming, line * TKI_CACHE_LINE);
+            }
+        }
         prefetch_far(at.a[0], next_a);
         UNROLL for (int step = 0; step < STEPS_PER_PREFETCH; step++) {
             multiply_step(&at, rows, vectors, type, sums);
@@ -180,6 +199,7 @@ INLINE const char *multiply_strips(const tki_product *restrict p, int64_t top, i
                  .b_depth = p->b_depth_stride * b_size};
     strip s = {.upcoming = upcoming};
     s.upcoming_end = p->upcoming ? p->upcoming + p->upcoming_bytes : upcoming;
+    s.pace = pace_of(p, rows);
     for (; top < bottom; top += rows) {
         s.a = (const char *)p->a + top * p->a_row_stride * a_size;
         UNROLL for (int i = 0; i < rows; i++) {
