@@ -2,7 +2,7 @@
  * panels would cost more than they save, so the kernel itself walks the innermost batch axis. */
 #include "methods.h"
 
-enum { MOST_WORK = 48 * 48 * 48, ELEMENTS_AT_ONCE = 4096, ROW_UNIT = 8 };
+enum { MOST_WORK = 36 * 36 * 36, ELEMENTS_AT_ONCE = 4096, ROW_UNIT = 8 };
 
 bool tki_suits_small(const tki_gemm *g) {
     const tki_kernels *kernels = g->kernels;
