@@ -37,9 +37,14 @@ static void move_tile(const pack_job *job, int64_t tile, int worker) {
     whole = tki_at(whole, first_part, first_run);
 
     if (!job->scratch) {
+        const int64_t bytes = tki_min(job->slice_bytes, size - offset);
         for (int64_t i = 0; i < parts; i++) {
-            tki_matrix own = {part[i] + first_run * size + offset, .column_stride = size};
-            move(job, 1, runs, tki_min(job->slice_bytes, size - offset), own, tki_at(whole, i, 0));
+            char *own = part[i] + first_run * size + offset, *place = tki_at(whole, i, 0).data;
+            if (runs == 1)
+                memcpy(job->unpack ? own : place, job->unpack ? place : own, bytes);
+            else
+                move(job, 1, runs, bytes, (tki_matrix){own, .column_stride = size},
+                     tki_at(whole, i, 0));
         }
         return;
     }

@@ -94,18 +94,19 @@ cdef void copy_each_part(tuple parts, int axis, cnp.ndarray whole, bint unpack) 
         copy_views(cnp.PyArray_ITEMSIZE(whole), views + 1 - unpack, views + unpack)
 
 
-cdef bint are_packed(tuple parts, cnp.ndarray whole) noexcept:
+cdef bint list_packed(tuple parts, char **pointers) noexcept:
+    """Notes where each part is. Stops, with False, at one that is not contiguous."""
+    cdef Py_ssize_t i = 0
     for part in parts:
         if not cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>part):
             return False
-    return cnp.PyArray_IS_C_CONTIGUOUS(whole)
+        pointers[i] = cnp.PyArray_BYTES(<cnp.ndarray>part)
+        i += 1
+    return True
 
 
 def pack(tuple parts, int axis, cnp.ndarray whole, bint unpack, /):
     """All are of one type."""
-    if not are_packed(parts, whole):
-        copy_each_part(parts, axis, whole, unpack)
-        return
     cdef int64_t i, count = len(parts), runs = 1, run_bytes = cnp.PyArray_ITEMSIZE(whole)
     cdef char *data = cnp.PyArray_BYTES(whole)
     for i in range(axis):
@@ -113,11 +114,13 @@ def pack(tuple parts, int axis, cnp.ndarray whole, bint unpack, /):
     for i in range(axis + 1, cnp.PyArray_NDIM(whole)):
         run_bytes *= cnp.PyArray_DIM(whole, i)
     cdef char **pointers = <char **>malloc((count + 1) * sizeof(char *))
-    cdef tk_status status = TK_ERR_MEMORY
-    if pointers != NULL:
-        for i in range(count):
-            pointers[i] = cnp.PyArray_BYTES(<cnp.ndarray>parts[i])
+    cdef tk_status status = TK_OK
+    if pointers == NULL:
+        status = TK_ERR_MEMORY
+    elif cnp.PyArray_IS_C_CONTIGUOUS(whole) and list_packed(parts, pointers):
         with nogil:
             status = tk_private_pack(NULL, count, pointers, runs, run_bytes, data, unpack)
-        free(pointers)
+    else:
+        copy_each_part(parts, axis, whole, unpack)
+    free(pointers)
     succeeded(status)

@@ -230,9 +230,13 @@ def pack(arrays: Iterable[ArrayLike], axis: int = 0, *, out: Array | None = None
            [2, 5],
            [3, 6]])
     """
-    if type(arrays) is not list and _is_stack(arrays):
+    parts: tuple[Any, ...]
+    if type(arrays) is list or type(arrays) is tuple:
+        parts = tuple(arrays)
+    elif _is_stack(arrays):
         return _restacked(arrays, axis, out)
-    parts: tuple[Any, ...] = tuple(arrays) if type(arrays) in (list, tuple) else _listed(arrays)
+    else:
+        parts = _listed(arrays)
     if not parts:
         raise ArgumentError("arrays must hold at least one array, got an empty sequence")
     if not _tensorkit.are_alike(parts):

@@ -192,6 +192,11 @@ INLINE bool copied(int size, int64_t rows, int64_t columns, tki_matrix from, tki
 
 void COPY_KERNEL(int64_t rows, int64_t columns, int64_t size, const tki_matrix *source,
                  const tki_matrix *target) {
+    /* Before the copies below, whose wide loads would wait for the caller's stores. */
+    if (columns > 1 && source->column_stride == size && target->column_stride == size) {
+        FALLBACK_COPY_KERNEL(rows, columns, size, source, target);
+        return;
+    }
     tki_matrix from = *source, to = *target;
     if (columns == 1 || (rows > 1 && tki_abs(to.row_stride) < tki_abs(to.column_stride))) {
         int64_t inner = rows;
