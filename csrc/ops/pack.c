@@ -4,7 +4,7 @@
  * them is gathered in scratch, and transposed from there. */
 #include "operation.h"
 
-enum { LONG_RUN_BYTES = 64, TILE_BYTES = 32 << 10, GATHERED_BYTES = 512 };
+enum { LONG_RUN_BYTES = 64, TILE_BYTES = 32 << 10, GATHERED_BYTES = 512, PARTS_AHEAD = 3 };
 
 typedef struct {
     tki_copy_kernel *copy;
@@ -50,8 +50,12 @@ static void move_tile(const pack_job *job, int64_t tile, int worker) {
     }
     tki_matrix gathered = {job->scratch + worker * job->worker_bytes,
                            .row_stride = runs * size + TKI_CACHE_LINE, .column_stride = size};
-    for (int64_t i = 0; !job->unpack && i < parts; i++)
+    for (int64_t i = 0; !job->unpack && i < parts; i++) {
+        const char *later = part[tki_min(i + PARTS_AHEAD, parts - 1)] + first_run * size;
+        for (int64_t at = 0; at < tki_min(runs * size, GATHERED_BYTES); at += TKI_CACHE_LINE)
+            __builtin_prefetch(later + at);
         memcpy(tki_at(gathered, i, 0).data, part[i] + first_run * size, runs * size);
+    }
     move(job, parts, runs, size, gathered, whole);
     for (int64_t i = 0; job->unpack && i < parts; i++)
         memcpy(part[i] + first_run * size, tki_at(gathered, i, 0).data, runs * size);

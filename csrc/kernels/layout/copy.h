@@ -118,6 +118,8 @@ INLINE void weave(int size, int count, int64_t length, char *planes, int64_t pla
         int64_t at = inside(start, 2 * per_vector, length) * size;
         bytes decks[2][MAX_DECK];
         for (int i = 0; i < count; i++) {
+            prefetch_stream(planes + i * plane_stride + at, 0);
+            prefetch_stream(woven + at * count, 2 * i);
             UNROLL for (int half = 0; half < 2; half++) {
                 int64_t offset = at + half * VECTOR_BYTES;
                 if (to_woven)
@@ -163,6 +165,7 @@ INLINE void fill_rows(int size, int64_t rows, int64_t columns, tki_matrix from, 
         }
         bytes filled = (bytes)((octets){0} + pattern);
         char *target = to.data + row * to.row_stride;
+        prefetch_stream(target, 0);
         if (length < VECTOR_BYTES) {
             bytes_store_lanes(target, length - LANE_BYTES, filled);
             continue;
