@@ -51,8 +51,9 @@ static void choose_tile_blocks(tki_gemm *g) {
 static void choose_blocks(tki_gemm *g) {
     const tki_kernels *kernels = g->kernels;
     g->row_unit = kernels->gemm->tile_rows;
-    g->column_unit =
-        tki_max(g->prepacked ? g->prepacked->panel_columns : 0, kernels->gemm->tile_columns);
+    g->column_unit = kernels->gemm->tile_columns;
+    if (g->prepacked && !g->prepacked->format)
+        g->column_unit = tki_max(g->prepacked->panel_columns, g->column_unit);
     g->stages_c = !tki_is_ready(kernels, g->c);
     g->stages_a = g->k && !tki_is_ready(kernels, g->a);
     if (g->method == TKI_STREAMED || g->method == TKI_NO_SUMS) {

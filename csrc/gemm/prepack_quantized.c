@@ -6,11 +6,11 @@ void tki_widen_quantized(const tk_prepacked *b, int64_t top, int64_t left, int64
                          int64_t columns, tki_matrix to) {
     const tki_kernels *kernels = b->isa->f32;
     const tki_format *format = tki_format_of(b->isa, b->format);
-    for (int64_t column = 0; column < columns; column += kernels->lanes) {
+    for (int64_t column = 0, count; column < columns; column += count) {
         const int64_t within = (left + column) % b->panel_columns;
-        const int64_t count = tki_min(kernels->lanes, columns - column);
         const char *panel = tki_quantized_panel(b, left + column - within);
-        const int vector = (int)within / kernels->lanes;
+        const int vector = (int)within / kernels->lanes, lane = (int)within % kernels->lanes;
+        count = tki_min(kernels->lanes - lane, columns - column);
         if (count == kernels->lanes && tki_is_ready(kernels, to)) {
             format->widen(panel, vector, top, depth, tki_rows_of(kernels, tki_at(to, 0, column)));
             continue;
@@ -19,7 +19,7 @@ void tki_widen_quantized(const tk_prepacked *b, int64_t top, int64_t left, int64
         for (int64_t row = 0; row < depth; row += TKI_SPAN) {
             const int64_t rows = tki_min(TKI_SPAN, depth - row);
             format->widen(panel, vector, top + row, rows, (tki_rows){relay, kernels->lanes});
-            tki_move_block(kernels, rows, count, tki_dense(relay, TK_F32, kernels->lanes),
+            tki_move_block(kernels, rows, count, tki_dense(relay + lane, TK_F32, kernels->lanes),
                            tki_at(to, row, column));
         }
     }

@@ -43,7 +43,6 @@ static inline char *tki_quantized_panel(const tk_prepacked *b, int64_t column) {
     return b->panels + column * b->column_bytes;
 }
 
-/* Dequantises a block of b into any matrix. `top` is a multiple of TKI_SPAN, and `left` of the
- * float32 lanes. */
+/* Dequantises a block of b into any matrix. `top` is a multiple of TKI_SPAN. */
 void tki_widen_quantized(const tk_prepacked *b, int64_t top, int64_t left, int64_t depth,
                          int64_t columns, tki_matrix to);

@@ -224,7 +224,7 @@ def test_prepack_keeps_the_elements(isa, dtype, shape):
 
 @pytest.mark.parametrize("half", [F16, BF16], ids=str)
 def test_prepacked_halves_stay_half_size(isa, half):
-    b = random((100, 128))
+    b = random((100, 192))  # whole panels on every instruction set
     assert tk.prepack(b).nbytes == 2 * tk.prepack(b, dtype=half).nbytes == b.nbytes
 
 

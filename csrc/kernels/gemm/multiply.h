@@ -121,8 +121,9 @@ INLINE void fetch_later_tile(const tki_product *restrict p, const strip *s, int 
                              int64_t column) {
     const int64_t later = p->columns > 4 * TILE_COLUMNS ? vectors * LANES : rows * p->c.stride;
     UNROLL for (int i = 0; i < rows; i++) {
-        UNROLL for (int at = 0; at < vectors * VECTOR_BYTES; at += TKI_CACHE_LINE) {
-            prefetch(s->c[i], (column + later) * (int64_t)sizeof(real) + at);
+        UNROLL for (int v = 0; v < vectors; v++) {
+            if (v * VECTOR_BYTES % TKI_CACHE_LINE == 0)
+                prefetch(s->c[i], (column + later + v * LANES) * (int64_t)sizeof(real));
         }
     }
 }
