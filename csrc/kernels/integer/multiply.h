@@ -118,9 +118,21 @@ INLINE tki_rows sums_at(const tki_integer_product *p, int64_t top, int64_t panel
     return (tki_rows){row_of(p->sums, top) + panel * PANEL_COLUMNS, p->sums.stride};
 }
 
-/* The first `rows`, which are whole strips, by one panel. */
-INLINE void multiply_decoded(decoder f, const tki_integer_product *restrict p, int64_t rows,
-                             int64_t panel, prefetcher *ahead) {
+INLINE prefetcher prefetcher_for(decoder f, const tki_integer_product *restrict p, int64_t panel) {
+    const int64_t strips = tki_ceil_div(p->rows, INTEGER_TILE_ROWS);
+    const bool is_long_stream = strips == 1 && p->panels * p->panel_bytes >= LONG_STREAM_BYTES;
+    const int64_t lead = is_long_stream ? WINDOW_BYTES
+                         : strips == 1  ? STREAM_AHEAD + f.bytes * PANEL_COLUMNS
+                                        : p->panel_bytes;
+    return (prefetcher){(uintptr_t)p->b + panel * p->panel_bytes + lead,
+                        tki_ceil_div(span_bytes(f), strips), is_long_stream};
+}
+
+/* The whole strips by one panel, if they are many. Returns how many rows it did. */
+INLINE int64_t multiply_decoded(decoder f, const tki_integer_product *restrict p, int64_t panel,
+                                prefetcher *ahead) {
+    if (p->rows < SHARING_STRIPS * INTEGER_TILE_ROWS) return 0;
+    const int64_t rows = p->rows - p->rows % INTEGER_TILE_ROWS;
     _Alignas(vec) char decoded[DECODED_SPANS * DECODED_WORDS * WORD_ROW];
     prefetcher own = {ahead->at, ahead->step};
     for (int64_t first = 0; first < p->spans; first += DECODED_SPANS) {
@@ -133,30 +145,19 @@ INLINE void multiply_decoded(decoder f, const tki_integer_product *restrict p, i
         }
     }
     ahead->at = own.at;
+    return rows;
 }
 
-INLINE void multiply(decoder f, const tki_integer_product *restrict p) {
-    const int64_t strips = tki_ceil_div(p->rows, INTEGER_TILE_ROWS);
-    const int64_t whole_strips = p->rows / INTEGER_TILE_ROWS;
-    const int64_t decoded_rows =
-        f.bits < 8 && whole_strips >= SHARING_STRIPS ? whole_strips * INTEGER_TILE_ROWS : 0;
-    prefetcher ahead = {0, tki_ceil_div(span_bytes(f), strips),
-                        strips == 1 && p->panels * p->panel_bytes >= LONG_STREAM_BYTES};
-    const int64_t lead = ahead.is_long_stream ? WINDOW_BYTES
-                         : strips == 1        ? STREAM_AHEAD + f.bytes * PANEL_COLUMNS
-                                              : p->panel_bytes;
-    for (int64_t index = 0; index < p->panels; index++) {
-        const char *panel = p->b + index * p->panel_bytes;
-        ahead.at = (uintptr_t)panel + lead;
-        if (decoded_rows) multiply_decoded(f, p, decoded_rows, index, &ahead);
-        for (int64_t top = decoded_rows; top < p->rows; top += INTEGER_TILE_ROWS) {
-            const tki_span *a = p->a + top * p->spans * slots_of(f);
-            const int64_t left = tki_min(p->rows - top, INTEGER_TILE_ROWS);
-            UNROLL for (int rows = 1; rows <= INTEGER_TILE_ROWS; rows++) {
-                if (left == rows)
-                    multiply_tile(f, rows, p->spans, a, panel, &ahead, sums_at(p, top, index),
-                                  false);
-            }
+INLINE void multiply_panel(decoder f, const tki_integer_product *restrict p, int64_t panel) {
+    prefetcher ahead = prefetcher_for(f, p, panel);
+    int64_t top = f.bits < 8 ? multiply_decoded(f, p, panel, &ahead) : 0;
+    for (; top < p->rows; top += INTEGER_TILE_ROWS) {
+        const tki_span *a = p->a + top * p->spans * slots_of(f);
+        const int64_t left = tki_min(p->rows - top, INTEGER_TILE_ROWS);
+        UNROLL for (int rows = 1; rows <= INTEGER_TILE_ROWS; rows++) {
+            if (left == rows)
+                multiply_tile(f, rows, p->spans, a, p->b + panel * p->panel_bytes, &ahead,
+                              sums_at(p, top, panel), false);
         }
     }
 }

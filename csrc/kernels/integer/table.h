@@ -3,12 +3,17 @@
 #include "../formats/all.h"
 #include "multiply.h"
 
+/* Clang learns the decoder's functions only after its inlining, so it needs a second level to
+ * inline them in. */
 #define FORMAT(name, f)                                                                            \
     static void name##_round_row(int64_t count, const float *x, tki_span *spans, int64_t stride) { \
         round_row(f, count, x, spans, stride);                                                     \
     }                                                                                              \
-    __attribute__((flatten)) static void name##_multiply(const tki_integer_product *p) {           \
-        multiply(f, p);                                                                            \
+    INLINE void name##_multiply_panel(const tki_integer_product *restrict p, int64_t panel) {      \
+        multiply_panel(f, p, panel);                                                               \
+    }                                                                                              \
+    __attribute__((flatten)) static void name##_multiply(const tki_integer_product *restrict p) {  \
+        for (int64_t panel = 0; panel < p->panels; panel++) name##_multiply_panel(p, panel);       \
     }
 
 FORMAT(q8_0, Q8_0)
