@@ -64,7 +64,7 @@ def draw_chart(measured: Measured, title: str, path: Path) -> None:
         axes.barh(y, mean - 1, left=1, height=0.6, color="#a9c9e8")
         colors = ["#c0392b" if value < 1 else "#1f4e79" for value in ratios]
         axes.scatter(ratios, [y] * len(ratios), s=9, c=colors, zorder=3)
-        axes.text(max(ratios) * 1.12, y, ratio(mean), va="center", fontsize=9)
+        axes.text(max(*ratios, 1) * 1.12, y, ratio(mean).strip("*"), va="center", fontsize=9)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log")
     axes.set_xlim(0.3, 2.2 * axes.get_xlim()[1])

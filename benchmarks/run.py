@@ -62,10 +62,10 @@ def families(cora: Path | None) -> list[Family]:
         Family("all-MiniLM-L6-v2", minilm_cases.end_to_end),
         Family("SplineCNN, against plain PyTorch", splinecnn_cases.against_plain_torch),
         Family("SplineCNN, against Conv2d", splinecnn_cases.against_conv2d),
-        Family("spline basis", spline_cases.basis),
+        Family("basis, against torch-spline-conv", spline_cases.basis),
         Family("spline conv, against SciPy", partial(spline_cases.against_scipy, cora)),
-        Family("spline conv, against torch", partial(spline_cases.against_torch, cora)),
-        Family("spline training in torch", partial(spline_cases.training, cora)),
+        Family("conv, against torch-spline-conv", partial(spline_cases.against_torch, cora)),
+        Family("training, against torch-spline-conv", partial(spline_cases.training, cora)),
     ]
 
 
