@@ -5,7 +5,7 @@
 #include "epilogue.h"
 #include "panels.h"
 
-enum { STEPS_PER_PREFETCH = 4, STREAM_AHEAD = 2048, SHALLOW_DEPTH = 32 };
+enum { STEPS_PER_PREFETCH = 4, SHALLOW_DEPTH = 32 };
 
 /* A short strip waits for b. Half types always lie in panels, which it can fetch ahead. */
 INLINE bool streams_b(int rows, tk_dtype type) { return rows <= 4 && type != REAL_TYPE; }
@@ -71,7 +71,7 @@ INLINE void multiply_step(cursor *at, int rows, int vectors, tk_dtype type,
         int in_panel = v % TILE_VECTORS * LANES * tki_type_size(type);
         const char *from = at->b + v / TILE_VECTORS * at->b_panel + in_panel;
         b[v] = vec_load_as(type, from);
-        if (streams_b(rows, type) && in_panel % TKI_CACHE_LINE == 0) prefetch(from, STREAM_AHEAD);
+        if (streams_b(rows, type) && in_panel % TKI_CACHE_LINE == 0) prefetch_stream(from, 0);
     }
     UNROLL for (int i = 0; i < rows; i++) {
         const real a = *(const real *)(at->a[i / 3] + i % 3 * at->a_row);
