@@ -10,6 +10,7 @@ import gguf
 import numpy as np
 import torch
 from harness import Array, Case
+from quantized_cases import FORMATS
 from random_draw import MOST_ELEMENTS, Draw
 from torch.nn import functional
 
@@ -210,7 +211,7 @@ def quantized_gemm(draw: Draw) -> Case:
     """The peers multiply by the same weights, as floats. A side shorter than a block would be
     mostly padding, so none is drawn."""
     a, b = _product_operands(draw, least_side=32)
-    format_name = draw.note("format", draw.choice("q8_0", "q5_0", "q4_0", "q6_k", "q4_k"))
+    format_name = draw.note("format", draw.choice(*FORMATS))
     packed = tk.prepack(b[0] if b.ndim == 3 else b, format=format_name)
     weights = packed.to_numpy().astype(a.dtype)
     tensor = torch.from_numpy(weights)
@@ -221,7 +222,7 @@ def quantized_gemm(draw: Draw) -> Case:
 def dequantize(draw: Draw) -> Case:
     """The peer is the gguf package, which is written in NumPy."""
     draw.dtype, draw.words = np.float32, []
-    format_name = draw.note("format", draw.choice("q8_0", "q5_0", "q4_0", "q6_k", "q4_k"))
+    format_name = draw.note("format", draw.choice(*FORMATS))
     rows, blocks = draw.shape(2, MOST_ELEMENTS / 256)
     data = tk.quantize(draw.array((rows, 256 * blocks)), format_name)
     peer = partial(gguf.dequantize, data, gguf.GGMLQuantizationType[format_name.upper()])

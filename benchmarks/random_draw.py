@@ -50,9 +50,11 @@ class Draw:
         self.words.append("x".join(map(str, shape)) + str(strides).replace(" ", ""))
         return array
 
-    def case(self, ours: Call, numpy: Call | None, in_torch: Call, exact: bool = False) -> Case:
-        peers = {"torch": in_torch} | ({"NumPy": numpy} if numpy else {})
+    def against(self, ours: Call, peers: dict[str, Call], exact: bool = False) -> Case:
         return Case(" ".join(self.words), ours, peers, 0 if exact else TOLERANCES[self.dtype])
+
+    def case(self, ours: Call, numpy: Call | None, in_torch: Call, exact: bool = False) -> Case:
+        return self.against(ours, {"torch": in_torch} | ({"NumPy": numpy} if numpy else {}), exact)
 
     def alike(
         self,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from harness import Array, Call, Case
-from random_draw import TOLERANCES, Draw
+from random_draw import Draw
 from splinecnn_cases import Plain
 from torch import Tensor
 
@@ -99,7 +99,7 @@ def spline_conv(draw: Draw) -> Case:
     tensors = torch.from_numpy(x), torch.from_numpy(weight)
     peers: dict[str, Call] = {name: partial(f, *tensors) for name, f in methods.items()}
     ours = partial(tk.spline_conv, x, graph, weight)
-    return Case(" ".join(draw.words), ours, peers, TOLERANCES[draw.dtype])
+    return draw.against(ours, peers)
 
 
 def spline_conv_backward(draw: Draw) -> Case:
@@ -111,7 +111,7 @@ def spline_conv_backward(draw: Draw) -> Case:
         return grads.x, grads.weight
 
     peers = {name: _pullback(f, grad, x, weight) for name, f in methods.items()}
-    return Case(" ".join(draw.words), ours, peers, TOLERANCES[draw.dtype])
+    return draw.against(ours, peers)
 
 
 DRAWS: list[Callable[[Draw], Case]] = [
