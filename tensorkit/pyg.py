@@ -12,7 +12,7 @@ def enable() -> None:
     Geometric, 2.6 to 2.8; a second call does nothing. `torch_geometric.typing.WITH_SPLINE` becomes
     true, and so does a copy of it that the calling module has already imported.
     """
-    from ._torch.geometric import install
+    from ._torch.splines.geometric import install
 
     install()
     names = sys._getframe(1).f_globals

@@ -18,7 +18,7 @@ import plain_torch  # noqa: E402
 from torch_geometric.nn import SplineConv  # noqa: E402
 from torch_geometric.nn.conv import spline_conv as module  # noqa: E402
 
-from tensorkit._torch import geometric  # noqa: E402
+from tensorkit._torch.splines import geometric  # noqa: E402
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning"),

@@ -11,8 +11,8 @@ import tensorkit as tk
 
 torch = pytest.importorskip("torch")
 
-from tensorkit._torch import conv as _torch_conv  # noqa: E402
-from tensorkit._torch import graph_cache  # noqa: E402
+from tensorkit._torch.splines import conv as _torch_conv  # noqa: E402
+from tensorkit._torch.splines import graph_cache  # noqa: E402
 from tensorkit.torch import spline_basis, spline_conv, spline_weighting  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*:DeprecationWarning")

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import ArgumentError
+from ...errors import ArgumentError
 
 
 def _stored_entries(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -16,12 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._args.types import Array
-from .._spline.conv import spline_conv, spline_conv_backward
-from .._spline.graph import SplineGraph
-from ..errors import ShapeError
+from ..._args.types import Array
+from ..._spline.conv import spline_conv, spline_conv_backward
+from ..._spline.graph import SplineGraph
+from ...errors import ShapeError
 from . import graph_cache
-from .tensors import (
+from ..tensors import (
     as_arrays,
     as_tensor,
     is_plain_eager,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.parameter import Parameter, UninitializedParameter
 
-from ..errors import ArgumentError
+from ...errors import ArgumentError
 
 
 class LazyWeight(torch.nn.Module):

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._spline import weighting as _spline
-from .tensors import as_arrays, as_tensor, promoted_type, require_dense_cpu, spread
+from ..._spline import weighting as _spline
+from ..tensors import as_arrays, as_tensor, promoted_type, require_dense_cpu, spread
 
 
 @torch.library.custom_op("tensorkit::spline_weighting", mutates_args=())

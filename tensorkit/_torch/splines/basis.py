@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._args.output import new_array
-from .._spline import basis as _spline
-from .._spline.checks import checked_spline
-from .tensors import as_arrays, as_tensor, require_dense_cpu
+from ..._args.output import new_array
+from ..._spline import basis as _spline
+from ..._spline.checks import checked_spline
+from ..tensors import as_arrays, as_tensor, require_dense_cpu
 
 
 @torch.library.custom_op("tensorkit::spline_basis", mutates_args=())

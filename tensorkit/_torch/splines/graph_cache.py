@@ -7,8 +7,8 @@ torch's back. So each candidate is compared, bit for bit, with the copy that its
 import sys
 from typing import Any, NamedTuple
 
-from .._args.types import Array
-from .._spline.graph import SplineGraph
+from ..._args.types import Array
+from ..._spline.graph import SplineGraph
 
 MAX_GRAPHS = 16
 MAX_BYTES = 256 << 20

@@ -12,10 +12,10 @@ from torch_geometric.nn.conv import spline_conv as _module
 from torch_geometric.typing import Adj, OptPairTensor, Size
 from torch_geometric.utils import is_sparse
 
-from .. import torch as _ours
+from . import functions as _ours
 from .conv import convolve_into
 from .edges import listed_edges
-from .modules import has_hooks, is_unchanged
+from ..modules import has_hooks, is_unchanged
 
 _SplineConv = _module.SplineConv
 _AGGREGATIONS = {
