@@ -1,7 +1,7 @@
 /* Cuts attention into tasks.
  *
  * A task is some whole tiles. Where tiles are too few to keep the threads busy, as in decoding, a
- * task is some blocks of keys instead: each block's sums are kept, and then merged in order. */
+ * task is some segments of keys instead: each segment's sums are kept, and then merged in order. */
 #include <float.h>
 #include <math.h>
 
@@ -18,8 +18,8 @@ typedef struct {
     char *workers;
     int64_t worker_bytes;
 
-    /* For keys that are shared out: each tile has `blocks` states, from `first_key` on. */
-    int64_t first_key, blocks, state_bytes;
+    /* For keys that are shared out: each tile has `segments` states, from `first_key` on. */
+    int64_t first_key, segments, state_bytes;
     char *states;
 } attention_job;
 
@@ -44,41 +44,41 @@ static tki_attended kept_state(const attention_job *job, int64_t unit) {
     return tki_take_attended(&job->call, &(tki_arena){job->states + unit * job->state_bytes});
 }
 
-/* The first key of a tile's block, or -1 if the tile sees none of that block. */
-static int64_t key_of_block(const attention_job *job, const tki_attention_tile *tile,
-                            int64_t block) {
-    const int64_t key = job->first_key + block * TKI_KEY_BLOCK;
-    return key >= tki_block_start(tile->first_key) && key < tile->end_key ? key : -1;
+/* The first key of a tile's segment, or -1 if the tile sees none of that segment. */
+static int64_t key_of_segment(const attention_job *job, const tki_attention_tile *tile,
+                            int64_t segment) {
+    const int64_t key = job->first_key + segment * TKI_KEY_SEGMENT;
+    return key >= tki_segment_start(tile->first_key) && key < tile->end_key ? key : -1;
 }
 
-static void run_blocks(void *argument, int64_t task, int worker) {
+static void run_segments(void *argument, int64_t task, int worker) {
     const attention_job *job = argument;
     tki_attention_tile tile;
     equip(&tile, job, worker);
-    const int64_t units = job->tiles * job->blocks;
+    const int64_t units = job->tiles * job->segments;
     const int64_t start = tki_part_start(units, job->tasks, task);
     const int64_t end = tki_part_start(units, job->tasks, task + 1);
     for (int64_t unit = start; unit < end; unit++) {
-        const int64_t block = unit % job->blocks;
-        if (unit == start || block == 0) {
-            tki_place_tile(&tile, unit / job->blocks);
+        const int64_t segment = unit % job->segments;
+        if (unit == start || segment == 0) {
+            tki_place_tile(&tile, unit / job->segments);
             tki_load_queries(&tile);
         }
-        const int64_t key = key_of_block(job, &tile, block);
+        const int64_t key = key_of_segment(job, &tile, segment);
         const tki_attended state = kept_state(job, unit);
-        if (key >= 0) tki_attend_block(&tile, key, &state, true, false);
+        if (key >= 0) tki_attend_segment(&tile, key, &state, true, false);
     }
 }
 
-static void merge_blocks(void *argument, int64_t number, int worker) {
+static void merge_segments(void *argument, int64_t number, int worker) {
     const attention_job *job = argument;
     tki_attention_tile tile;
     equip(&tile, job, worker);
     tki_place_tile(&tile, number);
     bool is_first = true;
-    for (int64_t block = 0; block < job->blocks; block++) {
-        if (key_of_block(job, &tile, block) < 0) continue;
-        const tki_attended next = kept_state(job, number * job->blocks + block);
+    for (int64_t segment = 0; segment < job->segments; segment++) {
+        if (key_of_segment(job, &tile, segment) < 0) continue;
+        const tki_attended next = kept_state(job, number * job->segments + segment);
         if (is_first)
             tile.state = next;
         else
@@ -115,7 +115,7 @@ static void describe(tki_attention *call) {
 static double tile_nanoseconds(const tki_attention *call) {
     double keys = (double)call->keys;
     if (call->options.causal) keys -= (double)tki_min(call->queries, call->keys) / 2;
-    if (call->options.window) keys = fmin(keys, (double)call->options.window + TKI_KEY_BLOCK);
+    if (call->options.window) keys = fmin(keys, (double)call->options.window + TKI_KEY_SEGMENT);
     const double features = (double)call->depth + (double)call->width + 16;
     return tki_product_nanoseconds(call->kernels,
                                    (keys + 16) * features * (double)(call->tile_rows + 8));
@@ -126,16 +126,16 @@ static void consider_sharing_keys(attention_job *job, int threads) {
     const bool is_even = job->tiles % threads == 0 || job->tiles >= 4 * threads;
     if (is_even) return;
     if (call->options.window)
-        job->first_key = tki_block_start(
+        job->first_key = tki_segment_start(
             tki_max(tki_max(call->keys - call->queries, 0) - call->options.window, 0));
     tki_arena state = {0};
     tki_take_attended(call, &state);
-    const int64_t blocks = tki_ceil_div(call->keys - job->first_key, TKI_KEY_BLOCK);
-    const double bytes = (double)blocks * (double)job->tiles * (double)state.used;
+    const int64_t segments = tki_ceil_div(call->keys - job->first_key, TKI_KEY_SEGMENT);
+    const double bytes = (double)segments * (double)job->tiles * (double)state.used;
     /* With many rows the sums are as large as the keys, and pay only if threads would idle. */
     const bool pays = call->form->loads_vectors || 2 * job->tiles <= threads;
-    if (blocks < 2 || !pays || bytes > (double)threads * KEPT_BYTES_PER_THREAD) return;
-    job->blocks = blocks;
+    if (segments < 2 || !pays || bytes > (double)threads * KEPT_BYTES_PER_THREAD) return;
+    job->segments = segments;
     job->state_bytes = state.used;
 }
 
@@ -152,27 +152,27 @@ tk_status tk_private_attention(tk_context *ctx, const tk_view *q, const tk_view 
     const double nanoseconds = tile_nanoseconds(&job.call) * (double)job.tiles;
     int threads = tki_threads_for(team, nanoseconds);
     consider_sharing_keys(&job, threads);
-    const int64_t units = job.tiles * tki_max(job.blocks, 1);
+    const int64_t units = job.tiles * tki_max(job.segments, 1);
     threads = (int)tki_min(threads, units);
     const double worthwhile = fmax(nanoseconds / TASK_NANOSECONDS, threads);
     job.tasks = threads == 1 ? 1 : (int64_t)fmin((double)units, worthwhile);
-    if (job.blocks) job.tasks = tki_min(job.tasks, 4 * threads);
+    if (job.segments) job.tasks = tki_min(job.tasks, 4 * threads);
 
     tki_arena worker = {0};
     tki_take_tile_buffers(&(tki_attention_tile){0}, &job.call, &worker);
     job.worker_bytes = worker.used;
     int64_t total = 0;
     tki_reserve(&total, threads, job.worker_bytes);
-    const int64_t states_at = tki_reserve(&total, job.tiles * job.blocks, job.state_bytes);
+    const int64_t states_at = tki_reserve(&total, job.tiles * job.segments, job.state_bytes);
     job.workers = tki_scratch_acquire(total);
     if (!job.workers) return TK_ERR_MEMORY;
     job.states = job.workers + states_at;
 
-    tki_parallel_for(team, threads, job.tasks, job.blocks ? run_blocks : run_tiles, &job);
-    if (job.blocks) {
+    tki_parallel_for(team, threads, job.tasks, job.segments ? run_segments : run_tiles, &job);
+    if (job.segments) {
         const double merging = (double)(units * job.state_bytes) * 0.1;
         tki_parallel_for(team, (int)tki_min(threads, tki_threads_for(team, merging)), job.tiles,
-                         merge_blocks, &job);
+                         merge_segments, &job);
     }
     tki_scratch_release(job.workers);
     return TK_OK;

@@ -28,7 +28,7 @@ void tki_take_tile_buffers(tki_attention_tile *tile, const tki_attention *call, 
     const int64_t depth = tki_padded(kernels, call->depth),
                   width = tki_padded(kernels, call->width);
     const int64_t column_bytes = room_for_rows(call) * kernels->size;
-    const int64_t key_column_bytes = tki_clamp(call->keys, 1, TKI_KEY_BLOCK) * kernels->size;
+    const int64_t key_column_bytes = tki_clamp(call->keys, 1, TKI_KEY_SEGMENT) * kernels->size;
     tile->call = call;
     tile->form = call->form;
     tile->rows = (tki_query_tile){.depth = call->depth,
@@ -36,12 +36,12 @@ void tki_take_tile_buffers(tki_attention_tile *tile, const tki_attention *call, 
                                   .scale = call->options.scale,
                                   .softcap = call->options.softcap};
     tile->rows.queries = tki_take(arena, depth, column_bytes);
-    tile->rows.work = tki_take(arena, TKI_KEY_BLOCK + width, column_bytes);
+    tile->rows.work = tki_take(arena, TKI_KEY_SEGMENT + width, column_bytes);
     tile->state = tki_take_attended(call, arena);
     tile->staged_k = tki_take(arena, depth, key_column_bytes);
     tile->staged_v = tki_take(arena, width, key_column_bytes);
     tile->staged_rows = tki_take(arena, tki_max(depth, width), column_bytes);
-    tile->staged_mask = tki_take(arena, call->mask ? TKI_KEY_BLOCK : 0, column_bytes);
+    tile->staged_mask = tki_take(arena, call->mask ? TKI_KEY_SEGMENT : 0, column_bytes);
 }
 
 /* ---- Where things are ---- */
@@ -142,7 +142,7 @@ static void move_rows(const tki_attention_tile *tile, tki_group_rows rows, int c
         const tki_matrix theirs = matrix_at(rows, place, first_column);
         tki_matrix ours = tki_at(buffer, row, 0);
         ours.row_stride *= tki_min(heads, count);
-        tki_move_block(tile->call->kernels, tki_ceil_div(count - row, heads), columns,
+        tki_move_matrix(tile->call->kernels, tki_ceil_div(count - row, heads), columns,
                        outwards ? ours : theirs, outwards ? theirs : ours);
     }
 }
@@ -167,15 +167,15 @@ void tki_load_queries(const tki_attention_tile *tile) {
     tile->form->take_queries(&tile->rows, list);
 }
 
-static tki_matrix stage_block(const tki_attention_tile *tile, tki_matrix block, int count,
+static tki_matrix stage_segment(const tki_attention_tile *tile, tki_matrix segment, int count,
                               int64_t columns, char *buffer) {
     const tki_kernels *kernels = tile->call->kernels;
-    if (block.data && is_read_in_place(kernels, tile->form, block, columns)) return block;
+    if (segment.data && is_read_in_place(kernels, tile->form, segment, columns)) return segment;
     const int64_t padded = tki_padded(kernels, columns);
     const tki_matrix staged = tki_dense(buffer, kernels->type, padded);
     if (tile->form->loads_vectors && padded != columns)
         memset(buffer, 0, count * staged.row_stride);
-    tki_move_block(kernels, count, columns, block, staged);
+    tki_move_matrix(kernels, count, columns, segment, staged);
     return staged;
 }
 
@@ -185,8 +185,8 @@ static void stage_flags(const tki_attention_tile *tile, int rows, int64_t key, i
     for (int row = 0; row < rows; row++, place = next_place(tile, place)) {
         const tki_matrix mask = matrix_at(tile->mask, place, key);
         const uint8_t *flags = (const uint8_t *)mask.data;
-        uint8_t gathered[TKI_KEY_BLOCK];
-        if (count < TKI_KEY_BLOCK || mask.column_stride != 1) {
+        uint8_t gathered[TKI_KEY_SEGMENT];
+        if (count < TKI_KEY_SEGMENT || mask.column_stride != 1) {
             memset(gathered, 0, sizeof gathered);
             for (int i = 0; i < count; i++) gathered[i] = flags[i * mask.column_stride];
             flags = gathered;
@@ -195,67 +195,67 @@ static void stage_flags(const tki_attention_tile *tile, int rows, int64_t key, i
     }
 }
 
-/* Sets the block's mask. Returns how many keys there are up to the last that it leaves a row. */
-static int stage_mask(const tki_attention_tile *tile, int64_t key, tki_key_block *block) {
+/* Sets the segment's mask. Returns how many keys there are up to the last that it leaves a row. */
+static int stage_mask(const tki_attention_tile *tile, int64_t key, tki_key_segment *segment) {
     const tki_matrix staged =
-        tki_dense(tile->staged_mask, tile->call->kernels->type, TKI_KEY_BLOCK);
+        tki_dense(tile->staged_mask, tile->call->kernels->type, TKI_KEY_SEGMENT);
     const int rows = tile->shares_mask ? 1 : tile->rows.rows;
     if (tile->call->options.mask_is_bool) {
-        stage_flags(tile, rows, key, block->count, staged);
+        stage_flags(tile, rows, key, segment->count, staged);
     } else {
-        if (block->count < TKI_KEY_BLOCK) memset(staged.data, 0, rows * staged.row_stride);
-        move_rows(tile, tile->mask, rows, key, block->count, staged, false);
+        if (segment->count < TKI_KEY_SEGMENT) memset(staged.data, 0, rows * staged.row_stride);
+        move_rows(tile, tile->mask, rows, key, segment->count, staged, false);
     }
-    block->mask = (tki_rows){staged.data, tile->shares_mask ? 0 : TKI_KEY_BLOCK};
-    return tile->call->kernels->attention->count_unmasked(block->mask, rows, block->count);
+    segment->mask = (tki_rows){staged.data, tile->shares_mask ? 0 : TKI_KEY_SEGMENT};
+    return tile->call->kernels->attention->count_unmasked(segment->mask, rows, segment->count);
 }
 
 /* ---- The steps ---- */
 
-/* After the last block come this tile's results and the next one's queries. */
-static void choose_prefetches(const tki_attention_tile *tile, int64_t key, tki_key_block *block) {
-    const bool is_last = tile->end_key - key <= TKI_KEY_BLOCK;
+/* After the last segment come this tile's results and the next one's queries. */
+static void choose_prefetches(const tki_attention_tile *tile, int64_t key, tki_key_segment *segment) {
+    const bool is_last = tile->end_key - key <= TKI_KEY_SEGMENT;
     if (is_last && !tile->form->loads_vectors) {
-        block->next_k = tile->next_q;
-        block->next_v = matrix_at(tile->out, first_place(tile), 0);
+        segment->next_k = tile->next_q;
+        segment->next_v = matrix_at(tile->out, first_place(tile), 0);
     } else {
-        block->next_k = tki_at(tile->k, is_last ? key : key + TKI_KEY_BLOCK, 0);
-        block->next_v = tki_at(tile->v, is_last ? key : key + TKI_KEY_BLOCK, 0);
+        segment->next_k = tki_at(tile->k, is_last ? key : key + TKI_KEY_SEGMENT, 0);
+        segment->next_v = tki_at(tile->v, is_last ? key : key + TKI_KEY_SEGMENT, 0);
     }
 }
 
-bool tki_attend_block(const tki_attention_tile *tile, int64_t key, const tki_attended *state,
+bool tki_attend_segment(const tki_attention_tile *tile, int64_t key, const tki_attended *state,
                       bool is_first, bool may_skip) {
     const tki_attention *call = tile->call;
-    tki_key_block block = {.count = (int)tki_clamp(tile->end_key - key, 0, TKI_KEY_BLOCK)};
+    tki_key_segment segment = {.count = (int)tki_clamp(tile->end_key - key, 0, TKI_KEY_SEGMENT)};
     if (call->mask) {
-        const int unmasked = stage_mask(tile, key, &block);
+        const int unmasked = stage_mask(tile, key, &segment);
         if (unmasked == 0 && may_skip) return false;
-        block.count = (int)tki_max(unmasked, 1);
+        segment.count = (int)tki_max(unmasked, 1);
     }
     int32_t first[TKI_TILE_QUERIES], end[TKI_TILE_QUERIES];
-    if (end_of_keys(call, tile->first_query) < key + block.count ||
+    if (end_of_keys(call, tile->first_query) < key + segment.count ||
         (call->options.window && start_of_keys(call, last_query(tile)) > key)) {
         row_place place = first_place(tile);
         for (int row = 0; row < tki_padded(call->kernels, tile->rows.rows); row++) {
-            first[row] = (int32_t)tki_clamp(start_of_keys(call, place.query) - key, 0, block.count);
-            end[row] = (int32_t)tki_clamp(end_of_keys(call, place.query) - key, 0, block.count);
+            first[row] = (int32_t)tki_clamp(start_of_keys(call, place.query) - key, 0, segment.count);
+            end[row] = (int32_t)tki_clamp(end_of_keys(call, place.query) - key, 0, segment.count);
             if (row + 1 < tile->rows.rows) place = next_place(tile, place);
         }
-        block.first = first, block.end = end;
+        segment.first = first, segment.end = end;
     }
-    choose_prefetches(tile, key, &block);
-    block.k = stage_block(tile, tki_at(tile->k, key, 0), block.count, call->depth, tile->staged_k);
-    block.v = stage_block(tile, tki_at(tile->v, key, 0), block.count, call->width, tile->staged_v);
-    tile->form->attend(&tile->rows, &block, state, is_first);
+    choose_prefetches(tile, key, &segment);
+    segment.k = stage_segment(tile, tki_at(tile->k, key, 0), segment.count, call->depth, tile->staged_k);
+    segment.v = stage_segment(tile, tki_at(tile->v, key, 0), segment.count, call->width, tile->staged_v);
+    tile->form->attend(&tile->rows, &segment, state, is_first);
     return true;
 }
 
 void tki_attend_all(const tki_attention_tile *tile) {
     bool is_first = true;
     tki_load_queries(tile);
-    for (int64_t key = tki_block_start(tile->first_key); key < tile->end_key; key += TKI_KEY_BLOCK)
-        if (tki_attend_block(tile, key, &tile->state, is_first, true)) is_first = false;
+    for (int64_t key = tki_segment_start(tile->first_key); key < tile->end_key; key += TKI_KEY_SEGMENT)
+        if (tki_attend_segment(tile, key, &tile->state, is_first, true)) is_first = false;
     if (!is_first) return;
     const tki_kernels *kernels = tile->call->kernels;
     const int64_t room = room_for_rows(tile->call);

@@ -47,15 +47,15 @@ void tki_place_tile(tki_attention_tile *tile, int64_t number);
 
 void tki_load_queries(const tki_attention_tile *tile);
 
-/* Adds the block that starts at `key` to `state`. Returns false, and does nothing, if the mask
+/* Adds the segment that starts at `key` to `state`. Returns false, and does nothing, if the mask
  * hides all of it and `may_skip`. */
-bool tki_attend_block(const tki_attention_tile *tile, int64_t key, const tki_attended *state,
+bool tki_attend_segment(const tki_attention_tile *tile, int64_t key, const tki_attended *state,
                       bool is_first, bool may_skip);
 
-/* Leaves every block in the tile's own state. */
+/* Leaves every segment in the tile's own state. */
 void tki_attend_all(const tki_attention_tile *tile);
 
 /* Writes the result from the tile's own state. */
 void tki_finish_tile(const tki_attention_tile *tile);
 
-static inline int64_t tki_block_start(int64_t key) { return key & -(int64_t)TKI_KEY_BLOCK; }
+static inline int64_t tki_segment_start(int64_t key) { return key & -(int64_t)TKI_KEY_SEGMENT; }

@@ -70,7 +70,7 @@ static void exchange(const tki_gemm *g, int64_t rows, int64_t columns, int64_t c
                                   first.column_stride, stride};
         const tki_matrix inner =
             tki_at(tki_dense(buffer, g->kernels->type, g->across.chunk), row * columns, 0);
-        tki_move_block(g->kernels, columns, count, loads ? outer : inner, loads ? inner : outer);
+        tki_move_matrix(g->kernels, columns, count, loads ? outer : inner, loads ? inner : outer);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Plans a product that runs in pieces: its blocks, how it is cut into tasks, and its scratch. */
+/* Plans a product that runs in pieces: its slabs, how it is cut into tasks, and its scratch. */
 #include <math.h>
 
 #include "methods.h"
@@ -6,7 +6,7 @@
 enum {
     STREAMED_DEPTH = 2048,
     STREAMED_COLUMNS = 2048,
-    /* With no more than this many rows, the next block of b is prefetched beside the present one.
+    /* With no more than this many rows, the next slab of b is prefetched beside the present one.
      */
     FEW_ROWS = 256,
     /* These bound the staged parts of a and c. */
@@ -17,12 +17,12 @@ enum {
     /* More tasks balance better, but each reads its part of b again. */
     MAX_TASKS_PER_THREAD = 32,
     TASK_NANOSECONDS = 15000,
-    /* A result this small is cut along k, and this many of its blocks' sums wait to be added. */
+    /* A result this small is cut along k, and this many of its slabs' sums wait to be added. */
     SMALL_RESULT = 4096,
     WAITING_SUMS = 1 << 17,
 };
 
-static void choose_tile_blocks(tki_gemm *g) {
+static void choose_tile_slabs(tki_gemm *g) {
     const tki_kernels *kernels = g->kernels;
     const tki_tuning tuning = tki_tuning_table();
     /* The kernel takes any strides in a, but each step then touches a new cache line. That beats
@@ -31,24 +31,24 @@ static void choose_tile_blocks(tki_gemm *g) {
     bool seldom_read = g->n <= 2 * kernels->gemm->tile_columns &&
                        g->a.row_stride == kernels->size && g->a.column_stride % 1024 != 0;
     if (g->a.type == kernels->type && (small || seldom_read)) g->stages_a = false;
-    g->block_depth =
-        g->prepacked ? g->prepacked->block_depth : tki_block_depth(kernels, g->k, false);
+    g->slab_depth =
+        g->prepacked ? g->prepacked->slab_depth : tki_slab_depth(kernels, g->k, false);
     const int64_t step =
         g->column_unit * (g->m <= 2 ? tki_ceil_div(8 * kernels->lanes, g->column_unit) : 1);
     if (g->n <= step) {
-        g->block_columns = step;
+        g->slab_columns = step;
         return;
     }
     int64_t bytes =
-        g->prepacked && g->m <= FEW_ROWS ? tuning.prefetched_block_bytes : tuning.block_bytes;
+        g->prepacked && g->m <= FEW_ROWS ? tuning.prefetched_slab_bytes : tuning.slab_bytes;
     /* The cap keeps a finished strip of c in L1 for its activation. */
-    int64_t columns = tki_min(bytes / (g->block_depth * kernels->size), 1024);
+    int64_t columns = tki_min(bytes / (g->slab_depth * kernels->size), 1024);
     if (g->method == TKI_B_IN_SLICES)
         columns = tki_clamp(tuning.l1_bytes / 2 / (g->m * kernels->size), 256, STREAMED_COLUMNS);
-    g->block_columns = tki_max(columns / step, 1) * step;
+    g->slab_columns = tki_max(columns / step, 1) * step;
 }
 
-static void choose_blocks(tki_gemm *g) {
+static void choose_slabs(tki_gemm *g) {
     const tki_kernels *kernels = g->kernels;
     g->row_unit = kernels->gemm->tile_rows;
     g->column_unit = kernels->gemm->tile_columns;
@@ -57,15 +57,15 @@ static void choose_blocks(tki_gemm *g) {
     g->stages_c = !tki_is_ready(kernels, g->c);
     g->stages_a = g->k && !tki_is_ready(kernels, g->a);
     if (g->method == TKI_STREAMED || g->method == TKI_NO_SUMS) {
-        g->block_depth = tki_clamp(g->k, 1, STREAMED_DEPTH);
-        g->block_columns = STREAMED_COLUMNS;
+        g->slab_depth = tki_clamp(g->k, 1, STREAMED_DEPTH);
+        g->slab_columns = STREAMED_COLUMNS;
     } else if (g->method == TKI_DOTS) {
-        g->block_depth =
-            g->prepacked ? g->prepacked->block_depth : tki_block_depth(kernels, g->k, true);
-        g->block_columns = g->column_unit = g->n;
+        g->slab_depth =
+            g->prepacked ? g->prepacked->slab_depth : tki_slab_depth(kernels, g->k, true);
+        g->slab_columns = g->column_unit = g->n;
         g->row_unit = 4;
     } else {
-        choose_tile_blocks(g);
+        choose_tile_slabs(g);
     }
 }
 
@@ -83,7 +83,7 @@ static int64_t longest_part(int64_t size, int64_t unit, int64_t parts) {
 }
 
 /* The time that the busiest thread needs, in multiply-adds for each step of k. Each piece reads its
- * b once, and its a once for each block of columns. Threads never run quite alike, so the last one
+ * b once, and its a once for each slab of columns. Threads never run quite alike, so the last one
  * also finishes part of a piece late. */
 static double cost_of_cut(const tki_gemm *g, int64_t row_parts, int64_t column_parts) {
     const int64_t pieces = g->items * row_parts * column_parts;
@@ -92,7 +92,7 @@ static double cost_of_cut(const tki_gemm *g, int64_t row_parts, int64_t column_p
                  columns = (double)widest;
     const double b_cost = g->method == TKI_B_COPIED || g->method == TKI_B_WIDENED ? 14 : 4;
     const double a_cost =
-        (g->stages_a ? 14 : 0) + 3 * (double)tki_ceil_div(widest, g->block_columns);
+        (g->stages_a ? 14 : 0) + 3 * (double)tki_ceil_div(widest, g->slab_columns);
     /* At the end of a row of c, the CPU's prefetcher takes lines that another thread is writing. */
     const double c_cost = column_parts > 1 ? 2000 / (double)tki_max(g->k, 1) : 0;
     const double largest = rows * (columns + a_cost + c_cost) + b_cost * columns;
@@ -119,7 +119,7 @@ static void cut_into_tasks(tki_gemm *g, double nanoseconds) {
     const bool streams = g->method == TKI_STREAMED;
     const int64_t rows =
         g->stages_a || g->stages_c || g->method == TKI_DOTS ? MAX_STAGED_ROWS : MAX_PIECE_ROWS;
-    const int64_t columns = streams || g->method == TKI_B_IN_SLICES ? g->block_columns
+    const int64_t columns = streams || g->method == TKI_B_IN_SLICES ? g->slab_columns
                             : g->stages_c                           ? MAX_STAGED_COLUMNS
                                                                     : MAX_PIECE_COLUMNS;
     const int64_t least_rows = g->row_parts = g->m <= rows ? 1 : tki_ceil_div(g->m, rows);
@@ -142,29 +142,29 @@ static void cut_into_tasks(tki_gemm *g, double nanoseconds) {
         tki_min(g->items * g->row_parts * g->column_parts, MAX_TASKS_PER_THREAD * g->threads);
 }
 
-/* Equal blocks, so that a is not read again for a last sliver of b. */
-static void even_out_blocks(tki_gemm *g) {
+/* Equal slabs, so that a is not read again for a last sliver of b. */
+static void even_out_slabs(tki_gemm *g) {
     const int64_t columns = longest_part(g->n, g->column_unit, g->column_parts);
-    if (columns <= g->block_columns || g->m <= 2) return;
-    g->block_columns =
-        longest_part(columns, g->column_unit, tki_ceil_div(columns, g->block_columns));
+    if (columns <= g->slab_columns || g->m <= 2) return;
+    g->slab_columns =
+        longest_part(columns, g->column_unit, tki_ceil_div(columns, g->slab_columns));
 }
 
 /* Each thread then reads its own part of both operands, where other cuts would share one. */
 static bool cut_along_depth(tki_gemm *g) {
-    g->blocks_at_once = 0;
+    g->slabs_at_once = 0;
     if (g->threads == 1 || g->items >= g->threads || g->m > MAX_STAGED_ROWS ||
         g->n > MAX_STAGED_COLUMNS || g->m * g->n > SMALL_RESULT)
         return false;
-    const int64_t blocks = tki_ceil_div(g->k, g->block_depth);
-    if (blocks < 2 * g->threads) return false;
-    g->blocks_at_once = tki_min(tki_max(WAITING_SUMS / (g->m * g->n), 2 * g->threads), blocks);
+    const int64_t slabs = tki_ceil_div(g->k, g->slab_depth);
+    if (slabs < 2 * g->threads) return false;
+    g->slabs_at_once = tki_min(tki_max(WAITING_SUMS / (g->m * g->n), 2 * g->threads), slabs);
     g->row_parts = g->column_parts = 1;
     return true;
 }
 
 static void lay_out_scratch(tki_gemm *g) {
-    const int64_t size = g->kernels->size, depth = g->block_depth;
+    const int64_t size = g->kernels->size, depth = g->slab_depth;
     int64_t rows = longest_part(g->m, g->row_unit, g->row_parts);
     const int64_t columns = longest_part(g->n, g->column_unit, g->column_parts);
     const int64_t padded = tki_padded(g->kernels, columns), area = rows * columns;
@@ -180,7 +180,7 @@ static void lay_out_scratch(tki_gemm *g) {
     case TKI_B_IN_PLACE: b_elements = g->n % g->kernels->lanes ? depth * g->column_unit : 0; break;
     case TKI_B_COPIED:
     case TKI_B_WIDENED:
-        b_elements = depth * tki_min(g->block_columns, columns + g->column_unit);
+        b_elements = depth * tki_min(g->slab_columns, columns + g->column_unit);
         break;
     default: break;
     }
@@ -192,17 +192,17 @@ static void lay_out_scratch(tki_gemm *g) {
     g->bias_at = tki_reserve(total, g->has_bias ? columns : 0, size);
     g->sums_at = tki_reserve(total, sums, size);
     g->scratch_bytes = g->threads * g->worker_bytes;
-    tki_reserve(&g->scratch_bytes, g->blocks_at_once, area * size);
+    tki_reserve(&g->scratch_bytes, g->slabs_at_once, area * size);
 }
 
 void tki_plan_pieces(tki_gemm *g, tki_team *team) {
-    choose_blocks(g);
+    choose_slabs(g);
     const double nanoseconds = nanoseconds_of(g);
     g->threads = tki_threads_for(team, nanoseconds);
     if (!cut_along_depth(g)) {
         cut_into_tasks(g, nanoseconds);
         g->threads = (int)tki_min(g->threads, g->num_tasks);
     }
-    even_out_blocks(g);
+    even_out_slabs(g);
     lay_out_scratch(g);
 }

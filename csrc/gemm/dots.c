@@ -1,9 +1,9 @@
-/* A block of a product whose sums have a chain for each lane. */
+/* A slab of a product whose sums have a chain for each lane. */
 #include "methods.h"
 
-/* sums += x @ b, for one block of depth. A b with no unit stride is staged a few columns at a
+/* sums += x @ b, for one slab of depth. A b with no unit stride is staged a few columns at a
  * time, each as a row. */
-static void stream_block(const tki_gemm *g, const tki_piece *p, tki_vector_product product) {
+static void stream_slab(const tki_gemm *g, const tki_piece *p, tki_vector_product product) {
     const tki_kernels *kernels = g->kernels;
     const tki_matrix b = product.matrix;
     if (tki_has_contiguous_rows(tki_transposed(b)) ||
@@ -16,7 +16,7 @@ static void stream_block(const tki_gemm *g, const tki_piece *p, tki_vector_produ
     for (int64_t left = 0; left < p->columns; left += kernels->lanes) {
         product.columns = tki_min(kernels->lanes, p->columns - left);
         product.sums = sums + left * kernels->size;
-        tki_move_block(kernels, product.depth, product.columns, tki_at(b, 0, left), product.matrix);
+        tki_move_matrix(kernels, product.depth, product.columns, tki_at(b, 0, left), product.matrix);
         kernels->gemm->multiply_vector(&product);
     }
 }
@@ -32,7 +32,7 @@ void tki_multiply_streamed(const tki_gemm *g, const tki_piece *p, int64_t top, i
         kernels->gemm->multiply_lone_dot(depth, x, y, sums);
     } else {
         memset(sums, 0, tki_padded(kernels, p->columns) * kernels->size);
-        stream_block(g, p, (tki_vector_product){p->columns, depth, x, b, sums, buffer});
+        stream_slab(g, p, (tki_vector_product){p->columns, depth, x, b, sums, buffer});
     }
     kernels->gemm->finish(1, p->columns, (tki_rows){sums}, tki_rows_of(kernels, p->c), epilogue);
 }
@@ -42,7 +42,7 @@ void tki_multiply_dots(const tki_gemm *g, const tki_piece *p, int64_t top, int64
     const tki_kernels *kernels = g->kernels;
     const tk_prepacked *packed = g->prepacked;
     const tki_matrix columns =
-        packed ? tki_dense(tki_prepacked_block(packed, top, depth, 0), packed->type, depth)
+        packed ? tki_dense(tki_prepacked_slab(packed, top, depth, 0), packed->type, depth)
                : tki_transposed(tki_at(p->b, top, 0));
     const tki_rows b = tki_stage(kernels, g->n, depth, columns, p->scratch + g->b_at);
     const tki_matrix sums = tki_dense(p->scratch + g->sums_at, kernels->type, g->n);

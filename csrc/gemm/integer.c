@@ -83,11 +83,11 @@ static void finish_rows(const tki_gemm *g, const buffers *b, int64_t first, int6
         run = tki_min(rows - done, g->m - top);
         const tki_matrix out = tki_at(tki_item_at(g, (first + done) / g->m).c, top, left);
         const tki_matrix c = g->stages_c ? tki_dense(b->c, kernels->type, columns) : out;
-        if (g->stages_c && g->beta != 0) tki_move_block(kernels, run, columns, out, c);
+        if (g->stages_c && g->beta != 0) tki_move_matrix(kernels, run, columns, out, c);
         kernels->gemm->finish(run, columns,
                               tki_stage(kernels, run, columns, tki_at(sums, done, 0), b->wide_sums),
                               tki_rows_of(kernels, c), &epilogue);
-        if (g->stages_c) tki_move_block(kernels, run, columns, c, out);
+        if (g->stages_c) tki_move_matrix(kernels, run, columns, c, out);
     }
 }
 

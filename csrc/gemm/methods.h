@@ -39,17 +39,17 @@ void tki_run_small(const tki_gemm *g, tki_team *team);
 void tki_plan_pieces(tki_gemm *g, tki_team *team);
 void tki_run_pieces(const tki_gemm *g, tki_team *team);
 
-/* A block of one item's output, with its rows of a and its columns of b. c is ready. */
+/* A rectangle of one item's output, with its rows of a and its columns of b. c is ready. */
 typedef struct {
     int64_t rows, columns, first_column;
     tki_matrix a, b, c;
     char *scratch;
 } tki_piece;
 
-/* c = epilogue(a @ b), for the piece's block of depth from `top` on. */
-typedef void tki_block_method(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t depth,
+/* c = epilogue(a @ b), for the piece's slab of depth from `top` on. */
+typedef void tki_slab_method(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t depth,
                               const tki_epilogue *epilogue);
-tki_block_method tki_multiply_tiles, tki_multiply_streamed, tki_multiply_dots;
+tki_slab_method tki_multiply_tiles, tki_multiply_streamed, tki_multiply_dots;
 
 /* Rows of b that are read side by side where they lie: about what the CPU can prefetch. */
 enum { TKI_SLICE_DEPTH = 16 };

@@ -1,8 +1,8 @@
 /* Runs a product in pieces. A task owns some pieces of the output and does all of their k, or, if
- * the output is small, sums some blocks of k that the caller then adds in order. */
+ * the output is small, sums some slabs of k that the caller then adds in order. */
 #include "methods.h"
 
-static tki_block_method *method_of(const tki_gemm *g) {
+static tki_slab_method *method_of(const tki_gemm *g) {
     return g->method == TKI_STREAMED ? tki_multiply_streamed
            : g->method == TKI_DOTS   ? tki_multiply_dots
                                      : tki_multiply_tiles;
@@ -13,7 +13,7 @@ static const char *open_piece(const tki_gemm *g, tki_piece *p) {
     if (g->stages_c) {
         const tki_matrix out = p->c;
         p->c = tki_dense(p->scratch + g->c_at, g->kernels->type, p->columns);
-        if (g->beta != 0) tki_move_block(g->kernels, p->rows, p->columns, out, p->c);
+        if (g->beta != 0) tki_move_matrix(g->kernels, p->rows, p->columns, out, p->c);
     }
     if (!g->has_bias) return NULL;
     return tki_stage(g->kernels, 1, p->columns, tki_at(g->bias, 0, p->first_column),
@@ -21,25 +21,25 @@ static const char *open_piece(const tki_gemm *g, tki_piece *p) {
         .data;
 }
 
-/* The first block of depth brings in beta and the bias, and the last applies the activation. */
+/* The first slab of depth brings in beta and the bias, and the last applies the activation. */
 static tki_epilogue epilogue_at(const tki_gemm *g, int64_t top, const char *bias) {
     tki_epilogue epilogue = {g->alpha, top == 0 ? g->beta : 1, top == 0 ? bias : NULL};
-    if (g->k - top <= g->block_depth) epilogue.activation = g->activation;
+    if (g->k - top <= g->slab_depth) epilogue.activation = g->activation;
     return epilogue;
 }
 
 static void run_piece(const tki_gemm *g, tki_piece *p) {
     const tki_matrix out = p->c;
     const char *bias = open_piece(g, p);
-    for (int64_t top = 0; top == 0 || top < g->k; top += g->block_depth) {
+    for (int64_t top = 0; top == 0 || top < g->k; top += g->slab_depth) {
         const tki_epilogue epilogue = epilogue_at(g, top, bias);
         if (g->method == TKI_NO_SUMS)
             g->kernels->gemm->finish(p->rows, p->columns, (tki_rows){0},
                                      tki_rows_of(g->kernels, p->c), &epilogue);
         else
-            method_of(g)(g, p, top, tki_min(g->block_depth, g->k - top), &epilogue);
+            method_of(g)(g, p, top, tki_min(g->slab_depth, g->k - top), &epilogue);
     }
-    if (g->stages_c) tki_move_block(g->kernels, p->rows, p->columns, p->c, out);
+    if (g->stages_c) tki_move_matrix(g->kernels, p->rows, p->columns, p->c, out);
 }
 
 static tki_piece whole_item(const tki_gemm *g, int64_t number, int worker) {
@@ -74,23 +74,23 @@ static void run_task(void *job, int64_t task, int worker) {
 
 typedef struct {
     const tki_gemm *g;
-    int64_t item, top, blocks, num_tasks;
+    int64_t item, top, slabs, num_tasks;
 } depth_job;
 
-static tki_matrix sums_of_block(const tki_gemm *g, int64_t block) {
+static tki_matrix sums_of_slab(const tki_gemm *g, int64_t slab) {
     return tki_at(tki_dense(g->scratch + g->threads * g->worker_bytes, g->kernels->type, g->n),
-                  block * g->m, 0);
+                  slab * g->m, 0);
 }
 
-static void sum_blocks(void *argument, int64_t task, int worker) {
+static void sum_slabs(void *argument, int64_t task, int worker) {
     const depth_job *job = argument;
     const tki_gemm *g = job->g;
     tki_piece p = whole_item(g, job->item, worker);
-    const int64_t end = tki_part_start(job->blocks, job->num_tasks, task + 1);
-    for (int64_t block = tki_part_start(job->blocks, job->num_tasks, task); block < end; block++) {
-        const int64_t top = job->top + block * g->block_depth;
-        p.c = sums_of_block(g, block);
-        method_of(g)(g, &p, top, tki_min(g->block_depth, g->k - top), &(tki_epilogue){.alpha = 1});
+    const int64_t end = tki_part_start(job->slabs, job->num_tasks, task + 1);
+    for (int64_t slab = tki_part_start(job->slabs, job->num_tasks, task); slab < end; slab++) {
+        const int64_t top = job->top + slab * g->slab_depth;
+        p.c = sums_of_slab(g, slab);
+        method_of(g)(g, &p, top, tki_min(g->slab_depth, g->k - top), &(tki_epilogue){.alpha = 1});
     }
 }
 
@@ -99,21 +99,21 @@ static void run_along_depth(const tki_gemm *g, tki_team *team, int64_t item) {
     tki_piece p = whole_item(g, item, 0);
     const tki_matrix out = p.c;
     const char *bias = open_piece(g, &p);
-    for (depth_job job = {g, item}; job.top < g->k; job.top += job.blocks * g->block_depth) {
-        job.blocks = tki_min(g->blocks_at_once, tki_ceil_div(g->k - job.top, g->block_depth));
-        job.num_tasks = tki_tasks_for(g->threads, job.blocks);
-        tki_parallel_for(team, g->threads, job.num_tasks, sum_blocks, &job);
-        for (int64_t block = 0; block < job.blocks; block++) {
-            const tki_epilogue epilogue = epilogue_at(g, job.top + block * g->block_depth, bias);
-            kernels->gemm->finish(g->m, g->n, tki_rows_of(kernels, sums_of_block(g, block)),
+    for (depth_job job = {g, item}; job.top < g->k; job.top += job.slabs * g->slab_depth) {
+        job.slabs = tki_min(g->slabs_at_once, tki_ceil_div(g->k - job.top, g->slab_depth));
+        job.num_tasks = tki_tasks_for(g->threads, job.slabs);
+        tki_parallel_for(team, g->threads, job.num_tasks, sum_slabs, &job);
+        for (int64_t slab = 0; slab < job.slabs; slab++) {
+            const tki_epilogue epilogue = epilogue_at(g, job.top + slab * g->slab_depth, bias);
+            kernels->gemm->finish(g->m, g->n, tki_rows_of(kernels, sums_of_slab(g, slab)),
                                   tki_rows_of(kernels, p.c), &epilogue);
         }
     }
-    if (g->stages_c) tki_move_block(kernels, g->m, g->n, p.c, out);
+    if (g->stages_c) tki_move_matrix(kernels, g->m, g->n, p.c, out);
 }
 
 void tki_run_pieces(const tki_gemm *g, tki_team *team) {
-    if (!g->blocks_at_once) tki_parallel_for(team, g->threads, g->num_tasks, run_task, (void *)g);
-    for (int64_t item = 0; g->blocks_at_once && item < g->items; item++)
+    if (!g->slabs_at_once) tki_parallel_for(team, g->threads, g->num_tasks, run_task, (void *)g);
+    for (int64_t item = 0; g->slabs_at_once && item < g->items; item++)
         run_along_depth(g, team, item);
 }

@@ -61,11 +61,11 @@ static tki_gemm_method tile_method(const tki_gemm *g) {
     if (!tki_is_ready(kernels, g->b) || g->n < kernels->lanes) return TKI_B_COPIED;
     /* Loads that straddle cache lines cost about half a copy for each strip that makes them. */
     const tki_tuning tuning = tki_tuning_table();
-    const int64_t span = tki_min(g->k, kernels->gemm->block_depth) * tki_abs(g->b.row_stride);
+    const int64_t span = tki_min(g->k, kernels->gemm->slab_depth) * tki_abs(g->b.row_stride);
     if (g->m > kernels->gemm->tile_rows * (span <= tuning.in_place_bytes ? 3 : 1))
         return TKI_B_COPIED;
     const bool collides = g->b.row_stride % 1024 == 0 && span > tuning.in_place_bytes;
-    return g->k <= TKI_SLICE_DEPTH || (span <= tuning.block_bytes && !collides) ? TKI_B_IN_PLACE
+    return g->k <= TKI_SLICE_DEPTH || (span <= tuning.slab_bytes && !collides) ? TKI_B_IN_PLACE
                                                                                 : TKI_B_IN_SLICES;
 }
 

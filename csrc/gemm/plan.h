@@ -1,7 +1,7 @@
 /* A planned matrix product, so that another operation can get its scratch along with its own.
  *
- * Sums run over k in blocks, and each block's sums are added to c in order. Within a block they
- * are one FMA chain, or, for a dot product's shape, a chain for each lane. The block's depth and
+ * Sums run over k in slabs, and each slab's sums are added to c in order. Within a slab they
+ * are one FMA chain, or, for a dot product's shape, a chain for each lane. The slab's depth and
  * that choice follow from shapes and types alone. Everything else that a plan picks, from the
  * layouts and the threads, leaves the bits as they are. */
 #pragma once
@@ -13,9 +13,9 @@ typedef enum {
     /* One chain. The first five run the register tile, and differ in where it finds b. */
     TKI_B_IN_PLACE,  /* small enough to read where it lies */
     TKI_B_IN_SLICES, /* read where it lies, a few rows at a time, by few rows of a */
-    TKI_B_COPIED,    /* copied into panels, a block at a time */
+    TKI_B_COPIED,    /* copied into panels, a slab at a time */
     TKI_B_PREPACKED, /* in panels that the kernel reads */
-    TKI_B_WIDENED,   /* in panels of another type or format, converted a block at a time */
+    TKI_B_WIDENED,   /* in panels of another type or format, converted a slab at a time */
     TKI_SMALL,       /* small products, on a tile one vector wide */
     TKI_TINY,        /* many tiny products, one in each lane */
     /* A chain for each lane. */
@@ -41,9 +41,9 @@ typedef struct {
     char *scratch;
     union {
         /* Each item is cut into row_parts x column_parts pieces, in units of whole tiles. Or, if
-         * blocks_at_once is not 0, it is one piece, and that many blocks of depth run together. */
+         * slabs_at_once is not 0, it is one piece, and that many slabs of depth run together. */
         struct {
-            int64_t block_depth, block_columns, blocks_at_once;
+            int64_t slab_depth, slab_columns, slabs_at_once;
             int64_t row_parts, column_parts, row_unit, column_unit, num_tasks;
             int64_t a_at, b_at, c_at, bias_at, sums_at;
         };

@@ -1,9 +1,9 @@
 /* Prepacked matrices: into gemm's panels, and back out of them. */
 #include "methods.h"
 
-/* Equal blocks, so that k = 385 does not end in a block of 1. */
-int64_t tki_block_depth(const tki_kernels *kernels, int64_t k, bool of_dots) {
-    const int64_t most = of_dots ? 4096 / kernels->size : kernels->gemm->block_depth;
+/* Equal slabs, so that k = 385 does not end in a slab of 1. */
+int64_t tki_slab_depth(const tki_kernels *kernels, int64_t k, bool of_dots) {
+    const int64_t most = of_dots ? 4096 / kernels->size : kernels->gemm->slab_depth;
     if (k <= most) return tki_max(k, 1);
     return tki_round_up(tki_ceil_div(k, tki_ceil_div(k, most)), TKI_SPAN);
 }
@@ -26,7 +26,7 @@ void tki_fill_panels(const tki_kernels *kernels, int64_t depth, int64_t columns,
     const int64_t panel_bytes = depth * width * tki_type_size(type);
     for (int64_t column = 0; column < columns; column += width, panels += panel_bytes) {
         if (columns - column < width) memset(panels, 0, panel_bytes);
-        tki_move_block(kernels, depth, tki_min(width, columns - column), tki_at(b, 0, column),
+        tki_move_matrix(kernels, depth, tki_min(width, columns - column), tki_at(b, 0, column),
                        tki_dense(panels, type, width));
     }
 }
@@ -40,12 +40,12 @@ typedef struct {
     bool packs;
 } prepack_job;
 
-static void move_block(void *argument, int64_t task, int worker) {
+static void move_slab(void *argument, int64_t task, int worker) {
     const prepack_job *job = argument;
     const tk_prepacked *b = job->packed;
     const int64_t across = tki_ceil_div(b->n, task_columns(b)), width = b->panel_columns;
-    const int64_t top = task / across * b->block_depth, left = task % across * task_columns(b);
-    const int64_t depth = tki_min(b->block_depth, b->k - top);
+    const int64_t top = task / across * b->slab_depth, left = task % across * task_columns(b);
+    const int64_t depth = tki_min(b->slab_depth, b->k - top);
     const int64_t right = tki_min(left + task_columns(b), b->n);
     (void)worker;
     if (b->format) {
@@ -54,28 +54,28 @@ static void move_block(void *argument, int64_t task, int worker) {
     }
     if (job->packs) {
         tki_fill_panels(job->kernels, depth, right - left, tki_at(job->plain, top, left), width,
-                        b->type, tki_prepacked_block(b, top, depth, left));
+                        b->type, tki_prepacked_slab(b, top, depth, left));
         return;
     }
     for (int64_t column = left; column < right; column += width)
-        tki_move_block(job->kernels, depth, tki_min(width, right - column),
-                       tki_dense(tki_prepacked_block(b, top, depth, column), b->type, width),
+        tki_move_matrix(job->kernels, depth, tki_min(width, right - column),
+                       tki_dense(tki_prepacked_slab(b, top, depth, column), b->type, width),
                        tki_at(job->plain, top, column));
 }
 
-static void move_blocks(tki_team *team, const tk_prepacked *b, const tk_view *plain, bool packs) {
+static void move_slabs(tki_team *team, const tk_prepacked *b, const tk_view *plain, bool packs) {
     bool f64 = b->type == TK_F64 || tki_is_f64(plain);
     prepack_job job = {f64 ? b->isa->f64 : b->isa->f32, b, tki_matrix_of(plain), packs};
-    int64_t tasks = tki_ceil_div(b->k, b->block_depth) * tki_ceil_div(b->n, task_columns(b));
+    int64_t tasks = tki_ceil_div(b->k, b->slab_depth) * tki_ceil_div(b->n, task_columns(b));
     int threads = tki_threads_for(team, 0.1 * (double)tk_prepacked_bytes(b));
-    tki_parallel_for(team, threads, tasks, move_block, &job);
+    tki_parallel_for(team, threads, tasks, move_slab, &job);
 }
 
 tk_prepacked *tki_new_prepacked(tk_prepacked b) {
     const tki_kernels *kernels = b.type == TK_F64 ? b.isa->f64 : b.isa->f32;
     const tki_format *format = tki_format_of(b.isa, b.format);
     const bool narrow = !format && tki_is_narrow(kernels, b.k, b.n);
-    b.block_depth = tki_block_depth(kernels, b.k, narrow);
+    b.slab_depth = tki_slab_depth(kernels, b.k, narrow);
     b.panel_columns = format   ? TKI_PANEL_VECTORS * kernels->lanes
                       : narrow ? 1
                                : kernels->gemm->tile_columns;
@@ -98,14 +98,14 @@ tk_status tk_private_prepack(tk_context *ctx, const tk_view *b, tk_dtype type,
     tk_prepacked *made = tki_new_prepacked(
         (tk_prepacked){tki_current_isa(), type, .k = b->shape[0], .n = b->shape[1]});
     if (!made) return TK_ERR_MEMORY;
-    move_blocks(team, made, b, true);
+    move_slabs(team, made, b, true);
     *packed = made;
     return TK_OK;
 }
 
 void tk_private_unprepack(tk_context *ctx, const tk_prepacked *packed, const tk_view *out) {
     TKI_TEAM(team, ctx);
-    move_blocks(team, packed, out, false);
+    move_slabs(team, packed, out, false);
 }
 
 int64_t tk_prepacked_rows(const tk_prepacked *b) { return b ? b->k : 0; }

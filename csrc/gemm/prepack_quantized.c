@@ -19,7 +19,7 @@ void tki_widen_quantized(const tk_prepacked *b, int64_t top, int64_t left, int64
         for (int64_t row = 0; row < depth; row += TKI_SPAN) {
             const int64_t rows = tki_min(TKI_SPAN, depth - row);
             format->widen(panel, vector, top + row, rows, (tki_rows){relay, kernels->lanes});
-            tki_move_block(kernels, rows, count, tki_dense(relay + lane, TK_F32, kernels->lanes),
+            tki_move_matrix(kernels, rows, count, tki_dense(relay + lane, TK_F32, kernels->lanes),
                            tki_at(to, row, column));
         }
     }
@@ -52,7 +52,7 @@ static void move_units(void *argument, int64_t task, int worker) {
             float *x = (float *)job->scratch + worker * format->weights * width;
             if (count < width || depth < format->weights)
                 memset(x, 0, format->weights * width * sizeof *x);
-            tki_move_block(b->isa->f32, depth, count, tki_at(job->plain, top, left),
+            tki_move_matrix(b->isa->f32, depth, count, tki_at(job->plain, top, left),
                            tki_dense(x, TK_F32, width));
             format->quantize(x, unit);
             continue;

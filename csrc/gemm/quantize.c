@@ -81,7 +81,7 @@ static void exchange(const convert_job *job, const buffers *b, int64_t first, in
         if (floats) {
             const tki_matrix outer = tki_at(job->floats, row, block * weights),
                              inner = tki_at(b->by_row, done, 0);
-            tki_move_block(job->kernels, 1, run * weights, loads ? outer : inner,
+            tki_move_matrix(job->kernels, 1, run * weights, loads ? outer : inner,
                            loads ? inner : outer);
         } else {
             char *outer = job->blocks.data + row * job->blocks.row_stride + block * bytes;
@@ -103,7 +103,7 @@ static void convert_units(void *argument, int64_t task, int worker) {
         exchange(job, &b, first, count, job->quantizes, true);
         if (job->quantizes) {
             if (count < job->width) memset(b.by_column.data, 0, weights * b.by_column.row_stride);
-            tki_move_block(job->kernels, weights, count, tki_transposed(b.by_row), b.by_column);
+            tki_move_matrix(job->kernels, weights, count, tki_transposed(b.by_row), b.by_column);
             format->quantize((const float *)b.by_column.data, b.unit);
             format->deinterleave(count, b.unit, b.blocks, format->bytes);
         } else {
@@ -111,7 +111,7 @@ static void convert_units(void *argument, int64_t task, int worker) {
             for (int v = 0; v * lanes < count; v++)
                 format->widen(b.unit, v, 0, weights,
                               tki_rows_of(job->kernels, tki_at(b.by_column, 0, v * lanes)));
-            tki_move_block(job->kernels, count, weights, tki_transposed(b.by_column), b.by_row);
+            tki_move_matrix(job->kernels, count, weights, tki_transposed(b.by_column), b.by_row);
         }
         exchange(job, &b, first, count, !job->quantizes, false);
     }

@@ -7,7 +7,7 @@ enum { MOST_WORK = 36 * 36 * 36, ELEMENTS_AT_ONCE = 4096, ROW_UNIT = 8 };
 bool tki_suits_small(const tki_gemm *g) {
     const tki_kernels *kernels = g->kernels;
     const tk_prepacked *packed = g->prepacked;
-    if (g->k > kernels->gemm->block_depth || g->a.type != kernels->type ||
+    if (g->k > kernels->gemm->slab_depth || g->a.type != kernels->type ||
         !tki_is_ready(kernels, g->c) || (g->has_bias && !tki_is_ready(kernels, g->bias)))
         return false;
     if (packed ? packed->format || packed->type != kernels->type || g->n > packed->panel_columns

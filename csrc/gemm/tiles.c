@@ -1,8 +1,8 @@
-/* A block of a product on the register tile: brings a and b into the forms that it reads. */
+/* A slab of a product on the register tile: brings a and b into the forms that it reads. */
 #include "methods.h"
 
 /* Prepacked panels as `real`. For float64 arithmetic, each also splits into narrower ones. */
-static void widen_block(const tki_gemm *g, int64_t top, int64_t depth, int64_t first,
+static void widen_slab(const tki_gemm *g, int64_t top, int64_t depth, int64_t first,
                         int64_t columns, char *to) {
     const tki_kernels *kernels = g->kernels;
     const tk_prepacked *b = g->prepacked;
@@ -15,26 +15,26 @@ static void widen_block(const tki_gemm *g, int64_t top, int64_t depth, int64_t f
                                 tki_dense(to, kernels->type, width));
         } else {
             tki_matrix panel =
-                tki_dense(tki_prepacked_block(b, top, depth, column), b->type, width);
+                tki_dense(tki_prepacked_slab(b, top, depth, column), b->type, width);
             kernels->gemm->fill_panels(depth, width, &panel, to);
         }
     }
 }
 
-/* Points the product at the panels of a block of prepacked b, and at the block after it. */
+/* Points the product at the panels of a slab of prepacked b, and at the slab after it. */
 static void find_prepacked(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t left,
                            tki_product *product) {
     const tk_prepacked *b = g->prepacked;
-    product->b = tki_prepacked_block(b, top, product->depth, p->first_column + left);
+    product->b = tki_prepacked_slab(b, top, product->depth, p->first_column + left);
     product->b_type = b->type;
     left += product->columns;
     if (left == p->columns) left = 0, top += product->depth;
-    int64_t column = p->first_column + left, columns = tki_min(g->block_columns, p->columns - left);
+    int64_t column = p->first_column + left, columns = tki_min(g->slab_columns, p->columns - left);
     /* A thread's next piece is most likely the one to the right. */
     if (top == g->k) top = 0, column += p->columns;
     if (column >= g->n) return;
-    int64_t depth = tki_min(g->block_depth, g->k - top);
-    product->upcoming = tki_prepacked_block(b, top, depth, column);
+    int64_t depth = tki_min(g->slab_depth, g->k - top);
+    product->upcoming = tki_prepacked_slab(b, top, depth, column);
     product->upcoming_bytes = depth * tki_min(columns, g->n - column) * tki_type_size(b->type);
 }
 
@@ -48,7 +48,7 @@ static void provide_panels(const tki_gemm *g, const tki_piece *p, int64_t top, i
     if (g->prepacked && !g->prepacked->format) find_prepacked(g, p, top, left, product);
     if (g->method == TKI_B_PREPACKED) return;
     if (g->method == TKI_B_WIDENED)
-        widen_block(g, top, product->depth, p->first_column + left, product->columns, buffer);
+        widen_slab(g, top, product->depth, p->first_column + left, product->columns, buffer);
     else
         tki_fill_panels(kernels, product->depth, product->columns, tki_at(p->b, top, left), width,
                         kernels->type, buffer);
@@ -63,7 +63,7 @@ static void provide_a(const tki_gemm *g, const tki_piece *p, int64_t top, tki_pr
         /* An odd number of cache lines a row spreads the rows over the cache's sets. */
         tki_matrix staged =
             tki_dense(p->scratch + g->a_at, kernels->type, tki_round_up(product->depth, 16) | 16);
-        tki_move_block(kernels, p->rows, product->depth, a, staged);
+        tki_move_matrix(kernels, p->rows, product->depth, a, staged);
         a = staged;
     }
     product->a = a.data;
@@ -96,7 +96,7 @@ void tki_multiply_tiles(const tki_gemm *g, const tki_piece *p, int64_t top, int6
     tki_product product = {p->rows, .depth = depth, .b_type = kernels->type, .epilogue = *epilogue};
     provide_a(g, p, top, &product);
     for (int64_t left = 0; left < p->columns; left += product.columns) {
-        product.columns = tki_min(g->block_columns, (left < direct ? direct : p->columns) - left);
+        product.columns = tki_min(g->slab_columns, (left < direct ? direct : p->columns) - left);
         product.c = tki_rows_of(kernels, tki_at(p->c, 0, left));
         if (epilogue->bias)
             product.epilogue.bias = (const char *)epilogue->bias + left * kernels->size;

@@ -1,4 +1,4 @@
-/* The two forms in which a kernel is given a block of memory. */
+/* The two forms in which a kernel is given an operand. */
 #pragma once
 
 #include "../common.h"

@@ -18,7 +18,7 @@ static void copy_tile(void *argument, const tki_tile *tile, int worker) {
     if (job->element_size)
         job->kernels->copy(tile->rows, tile->columns, job->element_size, from, to);
     else
-        tki_move_block(job->kernels, tile->rows, tile->columns, *from, *to);
+        tki_move_matrix(job->kernels, tile->rows, tile->columns, *from, *to);
 }
 
 static void run(tki_team *team, copy_job *job, tki_walk *walk, int64_t size) {

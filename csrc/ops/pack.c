@@ -1,6 +1,6 @@
 /* Pack and unpack: between many parts of runs x run_bytes and a whole of runs x parts x run_bytes.
  *
- * Long runs are copied straight. Short ones are a transpose whose rows lie anywhere: a block of
+ * Long runs are copied straight. Short ones are a transpose whose rows lie anywhere: a tile of
  * them is gathered in scratch, and transposed from there. */
 #include "operation.h"
 

@@ -36,7 +36,7 @@ static tki_rows staged_input(const pointwise_job *job, const tki_tile *tile, int
     const tki_matrix input = tile->operands[operand];
     const bool one_row = input.row_stride == 0 && (!job->flattens || job->repeats[operand]);
     const int64_t columns = job->repeats[operand] ? 1 : tile->columns;
-    tki_move_block(job->kernels, one_row ? 1 : tile->rows, columns, input,
+    tki_move_matrix(job->kernels, one_row ? 1 : tile->rows, columns, input,
                    tki_dense(buffer, job->kernels->type, columns));
     return (tki_rows){buffer, one_row ? 0 : columns};
 }
@@ -48,7 +48,7 @@ static void run_tile(void *argument, const tki_tile *tile, int worker) {
     tki_rows *rows[] = {&operands.out, &operands.first, &operands.second};
     for (int i = 1; i < job->num_operands; i++) {
         if (i == job->lodger)
-            tki_move_block(kernels, tile->rows, tile->columns, tile->operands[i],
+            tki_move_matrix(kernels, tile->rows, tile->columns, tile->operands[i],
                            tile->operands[0]);
         *rows[i] = job->staged[i] ? staged_input(job, tile, i, buffer_of(job, worker, i))
                                   : tki_rows_of(kernels, tile->operands[i == job->lodger ? 0 : i]);
@@ -57,7 +57,7 @@ static void run_tile(void *argument, const tki_tile *tile, int worker) {
         job->staged[0] ? tki_dense(buffer_of(job, worker, 0), kernels->type, tile->columns)
                        : tile->operands[0];
     if (job->staged[0] && operands.beta != 0)
-        tki_move_block(kernels, tile->rows, tile->columns, tile->operands[0], result);
+        tki_move_matrix(kernels, tile->rows, tile->columns, tile->operands[0], result);
     operands.out = tki_rows_of(kernels, result);
     operands.rows = job->flattens ? 1 : tile->rows;
     operands.columns = job->flattens ? tile->rows * tile->columns : tile->columns;
@@ -67,7 +67,7 @@ static void run_tile(void *argument, const tki_tile *tile, int worker) {
     else
         kernels->pointwise->activate(&operands, job->activation, job->part);
     if (job->staged[0])
-        tki_move_block(kernels, tile->rows, tile->columns, result, tile->operands[0]);
+        tki_move_matrix(kernels, tile->rows, tile->columns, result, tile->operands[0]);
 }
 
 /* Does the whole vectors of each row where they lie, and stages the rest. */

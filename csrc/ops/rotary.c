@@ -35,13 +35,13 @@ static void rotate_tile(void *argument, const tki_tile *tile, int worker) {
     for (int side = 0; side < sides; side++) {
         const tki_matrix staged = tki_dense(buffers[side], kernels->type, width);
         const tki_matrix x = members(job, tile, X, side), out = members(job, tile, OUT, side);
-        if (!tki_is_ready(kernels, x)) tki_move_block(kernels, rows, width, x, staged);
+        if (!tki_is_ready(kernels, x)) tki_move_matrix(kernels, rows, width, x, staged);
         rotation.x[side] = tki_rows_of(kernels, tki_is_ready(kernels, x) ? x : staged);
         rotation.out[side] = tki_rows_of(kernels, tki_is_ready(kernels, out) ? out : staged);
     }
     kernels->rows->rotate(&rotation);
     for (int side = 0; side < sides && rotation.out[side].data == buffers[side]; side++)
-        tki_move_block(kernels, rows, width, tki_dense(buffers[side], kernels->type, width),
+        tki_move_matrix(kernels, rows, width, tki_dense(buffers[side], kernels->type, width),
                        members(job, tile, OUT, side));
 }
 

@@ -44,13 +44,13 @@ static char *memory_of(const rows_job *job, int worker, int64_t offset) {
     return job->workers ? job->workers + worker * job->worker_bytes + offset : NULL;
 }
 
-/* The block as the kernel sees it, with the vectors along its rows. */
-static tki_matrix as_lines(const rows_job *job, tki_matrix block) {
-    return job->direction == TKI_ACROSS ? tki_transposed(block) : block;
+/* The matrix as the kernel sees it, with the vectors along its rows. */
+static tki_matrix as_lines(const rows_job *job, tki_matrix matrix) {
+    return job->direction == TKI_ACROSS ? tki_transposed(matrix) : matrix;
 }
 
-/* Runs a kernel on a block, staging whichever side needs it. `out` may have no data. */
-static void run_block(const rows_job *job, void (*kernel)(const tki_row_operands *),
+/* Runs a kernel on a matrix, staging whichever side needs it. `out` may have no data. */
+static void run_staged(const rows_job *job, void (*kernel)(const tki_row_operands *),
                       tki_row_operands *o, tki_matrix x, tki_matrix out, int worker) {
     const tki_kernels *kernels = job->kernels;
     const bool across = job->direction == TKI_ACROSS;
@@ -59,20 +59,20 @@ static void run_block(const rows_job *job, void (*kernel)(const tki_row_operands
                                         across ? tki_padded(kernels, width) : width);
     x = as_lines(job, x), out = as_lines(job, out);
     const bool stages_x = !tki_is_ready(kernels, x), stages_out = !tki_is_ready(kernels, out);
-    if (stages_x) tki_move_block(kernels, lines, width, x, staged);
+    if (stages_x) tki_move_matrix(kernels, lines, width, x, staged);
     o->x = tki_rows_of(kernels, stages_x ? staged : x);
     o->out = tki_rows_of(kernels, stages_out ? staged : out);
     o->eps = job->eps;
     o->scratch = memory_of(job, worker, job->lines_at);
     kernel(o);
-    if (stages_out && out.data) tki_move_block(kernels, lines, width, staged, out);
+    if (stages_out && out.data) tki_move_matrix(kernels, lines, width, staged, out);
 }
 
 static void summarize_tile(void *argument, const tki_tile *tile, int worker) {
     const rows_job *job = argument;
     tki_row_operands operands = {tile->rows, tile->columns,
                                  .summaries = summaries_of(job, tile->number)};
-    run_block(job, job->functions[job->direction].summarize, &operands, tile->operands[1],
+    run_staged(job, job->functions[job->direction].summarize, &operands, tile->operands[1],
               (tki_matrix){NULL}, worker);
 }
 
@@ -132,7 +132,7 @@ static void finish_tile(void *argument, const tki_tile *tile, int worker) {
                                    memory_of(job, worker, job->weight_at));
         o.bias =
             stage_parameter(job, job->bias, first, o.columns, memory_of(job, worker, job->bias_at));
-        run_block(job, job->functions[job->direction].finish, &o, tki_at(tile->operands[1], 0, at),
+        run_staged(job, job->functions[job->direction].finish, &o, tki_at(tile->operands[1], 0, at),
                   tki_at(tile->operands[0], 0, at), worker);
     }
 }

@@ -1,4 +1,4 @@
-/* Moving blocks between types and layouts. */
+/* Moving matrices between types and layouts. */
 #include "staging.h"
 
 enum { RELAY_BYTES = 4096, RELAY_SIDE = 32 };
@@ -19,7 +19,7 @@ static void relay_piece(const tki_kernels *kernels, int64_t rows, int64_t column
     if (!direct) kernels->copy(rows, columns, tki_type_size(to.type), &target, &to);
 }
 
-void tki_move_block(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix from,
+void tki_move_matrix(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix from,
                     tki_matrix to) {
     if (rows == 0 || columns == 0) return;
     if (from.type == to.type) {
@@ -43,11 +43,11 @@ void tki_move_block(const tki_kernels *kernels, int64_t rows, int64_t columns, t
                         tki_at(from, row, column), tki_at(to, row, column));
 }
 
-tki_rows tki_stage(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix block,
+tki_rows tki_stage(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix matrix,
                    char *buffer) {
-    if (tki_is_ready(kernels, block)) return tki_rows_of(kernels, block);
-    bool repeats = block.row_stride == 0;
-    tki_move_block(kernels, repeats ? 1 : rows, columns, block,
+    if (tki_is_ready(kernels, matrix)) return tki_rows_of(kernels, matrix);
+    bool repeats = matrix.row_stride == 0;
+    tki_move_matrix(kernels, repeats ? 1 : rows, columns, matrix,
                    tki_dense(buffer, kernels->type, columns));
     return (tki_rows){buffer, repeats ? 0 : columns};
 }

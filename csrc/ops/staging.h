@@ -1,5 +1,5 @@
 /* Kernels want rows of `real`. An operand in any other form is "staged": converted, a cache-sized
- * block at a time, through scratch memory. */
+ * part at a time, through scratch memory. */
 #pragma once
 
 #include "../kernels/table.h"
@@ -23,10 +23,10 @@ static inline int64_t tki_padded(const tki_kernels *kernels, int64_t columns) {
     return (columns + kernels->lanes - 1) & -(int64_t)kernels->lanes;
 }
 
-/* Copies a block between any two layouts and float types. */
-void tki_move_block(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix from,
+/* Copies a matrix between any two layouts and float types. */
+void tki_move_matrix(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix from,
                     tki_matrix to);
 
-/* The block itself if it is ready, else its copy in `buffer`, which holds rows x columns. */
-tki_rows tki_stage(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix block,
+/* The matrix itself if it is ready, else its copy in `buffer`, which holds rows x columns. */
+tki_rows tki_stage(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix matrix,
                    char *buffer);

@@ -1,4 +1,4 @@
-/* The tuning table: block sizes that follow from the CPU's caches, and estimates of time.
+/* The tuning table: slab sizes that follow from the CPU's caches, and estimates of time.
  *
  * Nothing here may change a result's bits. */
 #pragma once
@@ -7,9 +7,9 @@
 
 typedef struct {
     int64_t l1_bytes, l2_bytes;
-    /* A block of b stays in L2 while the strips of a pass over it. It is smaller where the next one
+    /* A slab of b stays in L2 while the strips of a pass over it. It is smaller where the next one
      * is prefetched beside it. */
-    int64_t block_bytes, prefetched_block_bytes;
+    int64_t slab_bytes, prefetched_slab_bytes;
     /* A b that spans no more than this is in cache after one strip, whatever its stride. */
     int64_t in_place_bytes;
 } tki_tuning;
@@ -19,8 +19,8 @@ static inline tki_tuning tki_tuning_table(void) {
     return (tki_tuning){
         .l1_bytes = cpu.l1_bytes,
         .l2_bytes = cpu.l2_bytes,
-        .block_bytes = cpu.l2_bytes / 2,
-        .prefetched_block_bytes = cpu.l2_bytes / 16 * 3,
+        .slab_bytes = cpu.l2_bytes / 2,
+        .prefetched_slab_bytes = cpu.l2_bytes / 16 * 3,
         .in_place_bytes = cpu.l1_bytes,
     };
 }

@@ -1,7 +1,7 @@
-/* Aligned allocation, and the blocks that are kept between calls.
+/* Aligned allocation, and the buffers that are kept between calls.
  *
  * The first write to fresh memory is a page fault, and those can cost more than the kernel that
- * causes them. So large blocks ask for huge pages, and a few freed ones are kept for reuse. */
+ * causes them. So large buffers ask for huge pages, and a few freed ones are kept for reuse. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -13,7 +13,7 @@
 
 #include "memory.h"
 
-/* Sanitizer builds keep none, so that each block is exactly as long as was asked. */
+/* Sanitizer builds keep none, so that each buffer is exactly as long as was asked. */
 #ifndef TKI_KEPT_SCRATCH_BYTES
 #define TKI_KEPT_SCRATCH_BYTES (32 << 20)
 #endif
@@ -48,13 +48,13 @@ void tki_free(void *memory) {
 
 int64_t tki_allocated_bytes(const void *memory) { return header_of(memory)->bytes; }
 
-/* Small blocks come and go so fast that each calling thread needs a slot of its own. Large ones
+/* Small buffers come and go so fast that each calling thread needs a slot of its own. Large ones
  * share a few slots, which bounds what is kept. */
 enum { SMALL_SCRATCH_BYTES = 1 << 20, SMALL_SLOTS = 32, LARGE_SLOTS = 4 };
 
 /* Exchanged rather than locked, so a fork can never find one held. */
 typedef struct {
-    _Alignas(TKI_CACHE_LINE) _Atomic(char *) block;
+    _Alignas(TKI_CACHE_LINE) _Atomic(char *) buffer;
 } slot;
 
 static slot small_slots[SMALL_SLOTS], large_slots[LARGE_SLOTS];
@@ -67,14 +67,14 @@ static slot *own_slot(void) {
 
 static slot *large_slot(bool occupied) {
     int index = 0;
-    while (index < LARGE_SLOTS - 1 && (atomic_load(&large_slots[index].block) != NULL) != occupied)
+    while (index < LARGE_SLOTS - 1 && (atomic_load(&large_slots[index].buffer) != NULL) != occupied)
         index++;
     return &large_slots[index];
 }
 
 char *tki_scratch_acquire(int64_t bytes) {
     slot *from = bytes < SMALL_SCRATCH_BYTES ? own_slot() : large_slot(true);
-    char *scratch = atomic_exchange(&from->block, NULL);
+    char *scratch = atomic_exchange(&from->buffer, NULL);
     if (scratch && tki_allocated_bytes(scratch) >= bytes) return scratch;
     tki_free(scratch);
     return tki_allocate(bytes);
@@ -83,7 +83,7 @@ char *tki_scratch_acquire(int64_t bytes) {
 void tki_scratch_release(char *scratch) {
     if (scratch && tki_allocated_bytes(scratch) < TKI_KEPT_SCRATCH_BYTES) {
         bool small = tki_allocated_bytes(scratch) < SMALL_SCRATCH_BYTES;
-        scratch = atomic_exchange(&(small ? own_slot() : large_slot(false))->block, scratch);
+        scratch = atomic_exchange(&(small ? own_slot() : large_slot(false))->buffer, scratch);
     }
     tki_free(scratch);
 }

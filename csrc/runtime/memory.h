@@ -33,6 +33,6 @@ void tki_free(void *memory);
 
 int64_t tki_allocated_bytes(const void *memory);
 
-/* The same for the length of a call. A few blocks are kept, to save later calls' page faults. */
+/* The same for the length of a call. A few buffers are kept, to save later calls' page faults. */
 char *tki_scratch_acquire(int64_t bytes);
 void tki_scratch_release(char *scratch);

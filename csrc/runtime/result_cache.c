@@ -11,30 +11,30 @@ static struct {
     atomic_bool busy;
     int count;
     int64_t bytes;
-    char *blocks[KEPT_RESULTS];
+    char *buffers[KEPT_RESULTS];
 } kept_results;
 
 static char *take_result(int index) {
-    char **place = &kept_results.blocks[index], *block = *place;
+    char **place = &kept_results.buffers[index], *buffer = *place;
     memmove(place, place + 1, (--kept_results.count - index) * sizeof *place);
-    kept_results.bytes -= tki_allocated_bytes(block);
-    return block;
+    kept_results.bytes -= tki_allocated_bytes(buffer);
+    return buffer;
 }
 
 void *tk_private_result_allocate(size_t bytes) {
     if (atomic_exchange(&kept_results.busy, true)) return tki_allocate((int64_t)bytes);
-    char *block = NULL;
-    for (int i = kept_results.count - 1; i >= 0 && !block; i--) {
-        size_t size = tk_private_result_bytes(kept_results.blocks[i]);
-        if (size >= bytes && size - bytes <= bytes / 4) block = take_result(i);
+    char *buffer = NULL;
+    for (int i = kept_results.count - 1; i >= 0 && !buffer; i--) {
+        size_t size = tk_private_result_bytes(kept_results.buffers[i]);
+        if (size >= bytes && size - bytes <= bytes / 4) buffer = take_result(i);
     }
-    if (!block) block = tki_allocate((int64_t)bytes);
-    while (!block && kept_results.count > 0) {
+    if (!buffer) buffer = tki_allocate((int64_t)bytes);
+    while (!buffer && kept_results.count > 0) {
         tki_free(take_result(0));
-        block = tki_allocate((int64_t)bytes);
+        buffer = tki_allocate((int64_t)bytes);
     }
     atomic_store(&kept_results.busy, false);
-    return block;
+    return buffer;
 }
 
 size_t tk_private_result_bytes(void *result) { return (size_t)tki_allocated_bytes(result); }
@@ -48,6 +48,6 @@ void tk_private_result_free(void *result) {
     kept_results.bytes += tki_allocated_bytes(result);
     while (kept_results.count == KEPT_RESULTS || kept_results.bytes > KEPT_RESULT_BYTES)
         tki_free(take_result(0));
-    kept_results.blocks[kept_results.count++] = result;
+    kept_results.buffers[kept_results.count++] = result;
     atomic_store(&kept_results.busy, false);
 }

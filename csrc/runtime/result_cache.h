@@ -1,4 +1,4 @@
-/* Memory for the arrays that Python returns. A few freed blocks are kept for the next ones. */
+/* Memory for the arrays that Python returns. A few freed buffers are kept for the next ones. */
 #pragma once
 
 #include "../common.h"

@@ -1,11 +1,11 @@
-/* The spline basis and its gradient. The kernels hold an edge in each lane, so blocks of edges are
+/* The spline basis and its gradient. The kernels hold an edge in each lane, so chunks of edges are
  * transposed on the way in and out. */
 #include <float.h>
 #include <stdatomic.h>
 
 #include "basis.h"
 
-enum { BLOCK_ELEMENTS = 1024 };
+enum { CHUNK_ELEMENTS = 1024 };
 
 tki_spline tki_spline_of(const tk_spline_arguments *arguments) {
     tki_spline spline = {arguments->dims, arguments->degree, .num_splines = 1, .num_weights = 1};
@@ -18,55 +18,55 @@ tki_spline tki_spline_of(const tk_spline_arguments *arguments) {
     return spline;
 }
 
-/* A block that takes as many dimensions at once as the kernel allows, and how many columns that is.
+/* A chunk that takes as many dimensions at once as the kernel allows, and how many columns that is.
  */
-static tki_basis_block empty_block(const tki_spline *spline, tki_basis_work *work,
+static tki_basis_chunk empty_chunk(const tki_spline *spline, tki_basis_work *work,
                                    int64_t *columns) {
-    tki_basis_block block = {spline, .basis = work->basis, .weight_index = work->weight_index,
+    tki_basis_chunk chunk = {spline, .basis = work->basis, .weight_index = work->weight_index,
                              .pseudo = work->pseudo, .grad_pseudo = work->grad_pseudo};
     *columns = 1;
-    for (; block.low_dims < spline->dims && *columns * (spline->degree + 1) <= TKI_BASIS_COLUMNS;
-         block.low_dims++)
+    for (; chunk.low_dims < spline->dims && *columns * (spline->degree + 1) <= TKI_BASIS_COLUMNS;
+         chunk.low_dims++)
         *columns *= spline->degree + 1;
-    block.stride = tki_max(BLOCK_ELEMENTS / *columns & -64, 64);
-    return block;
+    chunk.stride = tki_max(CHUNK_ELEMENTS / *columns & -64, 64);
+    return chunk;
 }
 
-/* A buffer of the block, as a matrix with a row for each edge. */
-static tki_matrix by_edge(const tki_basis_block *block, const void *buffer, tk_dtype type) {
-    return tki_transposed(tki_dense(buffer, type, block->stride));
+/* A buffer of the chunk, as a matrix with a row for each edge. */
+static tki_matrix by_edge(const tki_basis_chunk *chunk, const void *buffer, tk_dtype type) {
+    return tki_transposed(tki_dense(buffer, type, chunk->stride));
 }
 
-static void store_indices(const tki_kernels *kernels, const tki_basis_block *block, int64_t columns,
+static void store_indices(const tki_kernels *kernels, const tki_basis_chunk *chunk, int64_t columns,
                           tki_matrix out, tk_index_type type) {
-    tki_matrix indices = by_edge(block, block->weight_index, TK_F32);
+    tki_matrix indices = by_edge(chunk, chunk->weight_index, TK_F32);
     if (type == TK_I64) { /* widened into the basis buffer, which has been stored by now */
-        char *restrict wide = block->basis;
-        const int32_t *restrict narrow = block->weight_index;
-        for (int64_t column = 0, stride = block->stride, edges = block->edges; column < columns;
+        char *restrict wide = chunk->basis;
+        const int32_t *restrict narrow = chunk->weight_index;
+        for (int64_t column = 0, stride = chunk->stride, edges = chunk->edges; column < columns;
              column++)
             for (int64_t at = column * stride; at < column * stride + edges; at++)
                 memcpy(wide + 8 * at, &(int64_t){narrow[at]}, 8);
-        indices = by_edge(block, wide, TK_F64);
+        indices = by_edge(chunk, wide, TK_F64);
     }
-    kernels->copy(block->edges, columns, tki_index_size(type), &indices, &out);
+    kernels->copy(chunk->edges, columns, tki_index_size(type), &indices, &out);
 }
 
 void tki_basis_rows(const tki_kernels *kernels, const tki_spline *spline, int64_t edges,
                     tki_matrix pseudo, tki_matrix basis, tki_matrix weight_index,
                     tk_index_type index_type, tki_basis_work *work) {
     int64_t columns;
-    tki_basis_block block = empty_block(spline, work, &columns);
-    for (int64_t edge = 0; edge < edges; edge += block.stride) {
-        block.edges = tki_min(block.stride, edges - edge);
-        tki_move_block(kernels, block.edges, spline->dims, tki_at(pseudo, edge, 0),
-                       by_edge(&block, work->pseudo, kernels->type));
-        block.high_digits = 0;
-        for (int64_t left = 0; left < spline->num_splines; left += columns, block.high_digits++) {
-            kernels->spline->spline_basis(&block);
-            tki_move_block(kernels, block.edges, columns,
-                           by_edge(&block, work->basis, kernels->type), tki_at(basis, edge, left));
-            store_indices(kernels, &block, columns, tki_at(weight_index, edge, left), index_type);
+    tki_basis_chunk chunk = empty_chunk(spline, work, &columns);
+    for (int64_t edge = 0; edge < edges; edge += chunk.stride) {
+        chunk.edges = tki_min(chunk.stride, edges - edge);
+        tki_move_matrix(kernels, chunk.edges, spline->dims, tki_at(pseudo, edge, 0),
+                       by_edge(&chunk, work->pseudo, kernels->type));
+        chunk.high_digits = 0;
+        for (int64_t left = 0; left < spline->num_splines; left += columns, chunk.high_digits++) {
+            kernels->spline->spline_basis(&chunk);
+            tki_move_matrix(kernels, chunk.edges, columns,
+                           by_edge(&chunk, work->basis, kernels->type), tki_at(basis, edge, left));
+            store_indices(kernels, &chunk, columns, tki_at(weight_index, edge, left), index_type);
         }
     }
 }
@@ -75,20 +75,20 @@ void tki_basis_backward_rows(const tki_kernels *kernels, const tki_spline *splin
                              tki_matrix pseudo, tki_matrix grad_basis, tki_matrix grad_pseudo,
                              tki_basis_work *work) {
     int64_t columns;
-    tki_basis_block block = empty_block(spline, work, &columns);
-    for (int64_t edge = 0; edge < edges; edge += block.stride) {
-        block.edges = tki_min(block.stride, edges - edge);
-        tki_move_block(kernels, block.edges, spline->dims, tki_at(pseudo, edge, 0),
-                       by_edge(&block, work->pseudo, kernels->type));
-        memset(work->grad_pseudo, 0, spline->dims * block.stride * kernels->size);
-        block.high_digits = 0;
-        for (int64_t left = 0; left < spline->num_splines; left += columns, block.high_digits++) {
-            tki_move_block(kernels, block.edges, columns, tki_at(grad_basis, edge, left),
-                           by_edge(&block, work->basis, kernels->type));
-            kernels->spline->spline_basis_backward(&block);
+    tki_basis_chunk chunk = empty_chunk(spline, work, &columns);
+    for (int64_t edge = 0; edge < edges; edge += chunk.stride) {
+        chunk.edges = tki_min(chunk.stride, edges - edge);
+        tki_move_matrix(kernels, chunk.edges, spline->dims, tki_at(pseudo, edge, 0),
+                       by_edge(&chunk, work->pseudo, kernels->type));
+        memset(work->grad_pseudo, 0, spline->dims * chunk.stride * kernels->size);
+        chunk.high_digits = 0;
+        for (int64_t left = 0; left < spline->num_splines; left += columns, chunk.high_digits++) {
+            tki_move_matrix(kernels, chunk.edges, columns, tki_at(grad_basis, edge, left),
+                           by_edge(&chunk, work->basis, kernels->type));
+            kernels->spline->spline_basis_backward(&chunk);
         }
-        tki_move_block(kernels, block.edges, spline->dims,
-                       by_edge(&block, work->grad_pseudo, kernels->type),
+        tki_move_matrix(kernels, chunk.edges, spline->dims,
+                       by_edge(&chunk, work->grad_pseudo, kernels->type),
                        tki_at(grad_pseudo, edge, 0));
     }
 }
@@ -103,7 +103,7 @@ typedef struct {
     atomic_bool invalid;
 } basis_job;
 
-/* Tasks start on multiples of 64 edges, so that only the last block is partial. */
+/* Tasks start on multiples of 64 edges, so that only the last chunk is partial. */
 static int64_t first_edge(const basis_job *job, int64_t task) {
     return tki_min(tki_part_start(tki_ceil_div(job->edges, 64), job->num_tasks, task) * 64,
                    job->edges);
@@ -125,8 +125,8 @@ static void check_edges(void *argument, int64_t task, int worker) {
     const tki_kernels *kernels = job->kernels;
     const double largest = kernels->type == TK_F32 ? FLT_MAX : DBL_MAX;
     const double tolerance = tolerance_of(job->pseudo.type);
-    const int64_t dims = job->spline->dims, step = 2 * BLOCK_ELEMENTS / dims & -64;
-    _Alignas(TKI_CACHE_LINE) char buffer[2 * BLOCK_ELEMENTS * 8];
+    const int64_t dims = job->spline->dims, step = 2 * CHUNK_ELEMENTS / dims & -64;
+    _Alignas(TKI_CACHE_LINE) char buffer[2 * CHUNK_ELEMENTS * 8];
     (void)worker;
     for (int64_t edge = first_edge(job, task), end = first_edge(job, task + 1); edge < end;
          edge += step) {

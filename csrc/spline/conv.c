@@ -9,7 +9,7 @@ enum { SLOT_DEPTH = 512 };
 /* A node's products with all the weights may always be this wide. */
 enum { FEW_COLUMNS = 128 };
 
-/* So many for each node of a block can be numbered in 32 bits. */
+/* So many for each node of a band can be numbered in 32 bits. */
 enum { MAX_SLOTS = 1 << 20 };
 
 /* With fewer for each node, the branch that ends a node's sum costs more than its terms. Sorted
@@ -37,7 +37,7 @@ char *tki_take_finish_buffer(tki_arena *arena, const tki_conv_finish *f) {
     return tki_take(arena, stages ? f->root.depth : 0, root_rows(f->kernels) * f->kernels->size);
 }
 
-void tki_finish_block(const tki_conv_finish *f, int64_t first, int64_t rows, tki_rows sums,
+void tki_finish_band(const tki_conv_finish *f, int64_t first, int64_t rows, tki_rows sums,
                       char *buffer) {
     const tki_kernels *kernels = f->kernels;
     for (int64_t top = 0; top < rows; top += root_rows(kernels)) {
@@ -54,7 +54,7 @@ void tki_finish_block(const tki_conv_finish *f, int64_t first, int64_t rows, tki
         } else {
             kernels->gemm->finish(count, sums.stride, (tki_rows){0}, c, &epilogue);
         }
-        tki_move_block(kernels, count, f->columns, part, tki_at(f->out, first + top, 0));
+        tki_move_matrix(kernels, count, f->columns, part, tki_at(f->out, first + top, 0));
     }
 }
 
@@ -77,18 +77,18 @@ void tki_start_maxima(const tki_kernels *kernels, const tk_spline_graph *graph, 
                       int64_t rows, tki_rows maxima) {
     static const float lowest = -INFINITY;
     const tki_matrix table = tki_tile_matrix(kernels, maxima);
-    tki_move_block(kernels, rows, maxima.stride, (tki_matrix){(char *)&lowest, TK_F32}, table);
+    tki_move_matrix(kernels, rows, maxima.stride, (tki_matrix){(char *)&lowest, TK_F32}, table);
     for (int64_t row = 0; row < rows; row++)
         if (graph->inverse_degrees_f64[top + row] == 0)
             memset(tki_at(table, row, 0).data, 0, table.row_stride);
 }
 
-void tki_block_maxima(const tk_spline_graph *graph, const tki_messenger *messenger, tki_matrix x,
-                      int64_t block, tki_edge_work *edges, tki_rows maxima, tki_rows counts) {
+void tki_band_maxima(const tk_spline_graph *graph, const tki_messenger *messenger, tki_matrix x,
+                      int64_t band, tki_edge_work *edges, tki_rows maxima, tki_rows counts) {
     const tki_kernels *kernels = messenger->kernels;
     const tki_graph_side *side = &graph->by_target;
     const tki_edge_order *order = tki_part_of(side, TKI_EDGE_ORDER);
-    const int64_t top = block * side->block_nodes, rows = tki_block_rows(side, block);
+    const int64_t top = band * side->band_nodes, rows = tki_band_rows(side, band);
     if (counts.data) tki_clear_rows(kernels, rows, counts);
     tki_start_maxima(kernels, graph, top, rows, maxima);
 
@@ -113,7 +113,7 @@ typedef struct {
 
 static buffers take_buffers(tki_arena *arena, const tki_conv_pass *pass) {
     const tki_kernels *kernels = pass->finish.kernels;
-    const int64_t rows = pass->side->block_nodes, columns = pass->finish.columns;
+    const int64_t rows = pass->side->band_nodes, columns = pass->finish.columns;
     buffers taken = {tki_take_rows(arena, kernels, rows, columns)};
     taken.finish = tki_take_finish_buffer(arena, &pass->finish);
     if (pass->method == TKI_GATHER_FIRST)
@@ -125,7 +125,7 @@ static buffers take_buffers(tki_arena *arena, const tki_conv_pass *pass) {
     return taken;
 }
 
-/* pass->x now has the product with weight w in the w-th block of its columns. */
+/* pass->x now has the product with weight w in the w-th part of its columns. */
 static void sum_transformed(const tki_conv_pass *pass, const tki_terms *terms, tki_rows out) {
     const int64_t columns = pass->finish.columns;
     for (tki_slice slice = {terms, INT32_MAX}; tki_next_slice(&slice);) {
@@ -137,9 +137,9 @@ static void sum_transformed(const tki_conv_pass *pass, const tki_terms *terms, t
     }
 }
 
-static void sum_lists(const tki_conv_pass *pass, int64_t block, const buffers *b) {
+static void sum_lists(const tki_conv_pass *pass, int64_t band, const buffers *b) {
     const tki_sorted_terms *sorted = pass->sorted;
-    for (int64_t list = sorted->list_starts[block]; list < sorted->list_starts[block + 1]; list++)
+    for (int64_t list = sorted->list_starts[band]; list < sorted->list_starts[band + 1]; list++)
         if (pass->method == TKI_TRANSFORM_FIRST)
             sum_transformed(pass, &sorted->lists[list], b->sums);
         else
@@ -166,25 +166,25 @@ static void sum_slots(const tki_conv_pass *pass, int64_t first, int64_t rows, bu
     }
 }
 
-static void run_block(void *job, int64_t block, int worker) {
+static void run_band(void *job, int64_t band, int worker) {
     const tki_conv_pass *pass = job;
     const tki_kernels *kernels = pass->finish.kernels;
-    const int64_t first = block * pass->side->block_nodes, rows = tki_block_rows(pass->side, block);
+    const int64_t first = band * pass->side->band_nodes, rows = tki_band_rows(pass->side, band);
     buffers b = take_buffers(&(tki_arena){pass->workers + worker * pass->worker_bytes}, pass);
     tki_clear_rows(kernels, rows, b.sums);
     if (pass->method == TKI_MAXIMUM)
-        tki_block_maxima(pass->graph, &pass->messenger, pass->x, block, &b.edges, b.sums,
+        tki_band_maxima(pass->graph, &pass->messenger, pass->x, band, &b.edges, b.sums,
                          (tki_rows){0});
     else if (pass->method == TKI_SLOTS)
         sum_slots(pass, first, rows, &b);
     else if (pass->sorted)
-        sum_lists(pass, block, &b);
+        sum_lists(pass, band, &b);
     else
         tki_sum_from_slots(&pass->slots, first, rows, tki_rows_of(kernels, pass->x),
                            pass->finish.columns, &b.slots, b.sums);
     if (pass->owner_scales)
         tki_scale_rows(kernels, rows, pass->owner_scales + first * kernels->size, b.sums);
-    tki_finish_block(&pass->finish, first, rows, b.sums, b.finish);
+    tki_finish_band(&pass->finish, first, rows, b.sums, b.finish);
 }
 
 static void plan_transform(tki_conv_pass *pass, tki_team *team, const tk_view *x, int64_t *total) {
@@ -273,7 +273,7 @@ bool tki_conv_plan(tki_conv_pass *pass, tki_team *team, const tki_kernels *kerne
     } else if (!plan_sums(pass, team, operands, backward, total, &nanoseconds)) {
         return false;
     }
-    pass->threads = (int)tki_min(tki_threads_for(team, nanoseconds), pass->side->blocks);
+    pass->threads = (int)tki_min(tki_threads_for(team, nanoseconds), pass->side->bands);
     tki_arena sizing = {0};
     take_buffers(&sizing, pass);
     pass->worker_bytes = sizing.used;
@@ -295,7 +295,7 @@ void tki_conv_run(tki_conv_pass *pass, tki_team *team, char *scratch) {
                      (tki_gemm_data){pass->untransformed, pass->weights.data, pass->x.data},
                      scratch + pass->transform_at);
     }
-    tki_parallel_for(team, pass->threads, pass->side->blocks, run_block, pass);
+    tki_parallel_for(team, pass->threads, pass->side->bands, run_band, pass);
 }
 
 tk_status tk_private_spline_conv(tk_context *ctx, const tk_spline_graph *graph,
@@ -322,7 +322,7 @@ tk_status tk_private_spline_conv(tk_context *ctx, const tk_spline_graph *graph,
     tki_conv_finish *finish = is_wide ? &plan.wide.finish : &plan.pass.finish;
     if (inputs->bias) {
         finish->bias = memset(scratch, 0, width * kernels->size);
-        tki_move_block(kernels, 1, columns, tki_matrix_of(inputs->bias),
+        tki_move_matrix(kernels, 1, columns, tki_matrix_of(inputs->bias),
                        tki_dense(scratch, kernels->type, width));
     }
     finish->activation = activation;

@@ -1,4 +1,4 @@
-/* One pass of a convolution over the blocks of a graph. With its operands transposed, the same pass
+/* One pass of a convolution over the bands of a graph. With its operands transposed, the same pass
  * gives the gradient of x. */
 #pragma once
 
@@ -22,7 +22,7 @@ typedef struct {
 void tki_finish_plan(tki_conv_finish *finish, const tki_kernels *kernels, const tk_view *x,
                      const tk_view *root, bool transposed, const tk_view *out, int64_t *total);
 char *tki_take_finish_buffer(tki_arena *arena, const tki_conv_finish *finish);
-void tki_finish_block(const tki_conv_finish *finish, int64_t first, int64_t rows, tki_rows sums,
+void tki_finish_band(const tki_conv_finish *finish, int64_t first, int64_t rows, tki_rows sums,
                       char *buffer);
 
 /* One worker's buffers for the messages of a graph's edges. */
@@ -42,10 +42,10 @@ void tki_load_edges(const tk_spline_graph *graph, const tki_messenger *messenger
 void tki_start_maxima(const tki_kernels *kernels, const tk_spline_graph *graph, int64_t top,
                       int64_t rows, tki_rows maxima);
 
-/* The largest message that each target of a block gets, or 0, and how many attain it if there are
+/* The largest message that each target of a band gets, or 0, and how many attain it if there are
  * counts. */
-void tki_block_maxima(const tk_spline_graph *graph, const tki_messenger *messenger, tki_matrix x,
-                      int64_t block, tki_edge_work *edges, tki_rows maxima, tki_rows counts);
+void tki_band_maxima(const tk_spline_graph *graph, const tki_messenger *messenger, tki_matrix x,
+                      int64_t band, tki_edge_work *edges, tki_rows maxima, tki_rows counts);
 
 typedef enum {
     TKI_GATHER_FIRST,    /* the terms, as terms.h describes */

@@ -15,7 +15,7 @@ static buffers take_buffers(tki_arena *arena, const tki_edge_grads *pass) {
     buffers taken = {tki_take_edge_work(arena, graph, m)};
     if (pass->wants_x) {
         taken.grad_x =
-            tki_take_rows(arena, m->kernels, graph->by_source.block_nodes, m->in_channels);
+            tki_take_rows(arena, m->kernels, graph->by_source.band_nodes, m->in_channels);
         taken.finish = tki_take_finish_buffer(arena, &pass->finish);
     }
     return taken;
@@ -52,24 +52,24 @@ static void run_linear_batch(void *job, int64_t batch, int worker) {
     store_grad_pseudo(pass, &b);
 }
 
-static void find_shares(void *job, int64_t block, int worker) {
+static void find_shares(void *job, int64_t band, int worker) {
     const tki_edge_grads *pass = job;
     const tki_messenger *m = &pass->messenger;
     const tki_graph_side *side = &pass->graph->by_target;
-    const int64_t top = block * side->block_nodes, rows = tki_block_rows(side, block);
+    const int64_t top = band * side->band_nodes, rows = tki_band_rows(side, band);
     const tki_rows shares = tki_rows_from(m->kernels, pass->shares, top, 0);
     buffers b = buffers_of(pass, worker);
-    tki_block_maxima(pass->graph, m, pass->x, block, &b.edges,
+    tki_band_maxima(pass->graph, m, pass->x, band, &b.edges,
                      tki_rows_from(m->kernels, pass->maxima, top, 0), shares);
     m->kernels->spline->divide_shares(rows, m->out_channels, tki_at(pass->grad_out, top, 0),
                                       shares);
 }
 
-/* Recomputes the messages of a block of sources, and sends each share back along the winners. */
-static void run_max_block(const tki_edge_grads *pass, buffers *b, int64_t chunk, int64_t block) {
+/* Recomputes the messages of a band of sources, and sends each share back along the winners. */
+static void run_max_band(const tki_edge_grads *pass, buffers *b, int64_t chunk, int64_t band) {
     const tki_messenger *m = &pass->messenger;
     const tki_graph_side *side = &pass->graph->by_source;
-    const int64_t top = block * side->block_nodes, rows = tki_block_rows(side, block);
+    const int64_t top = band * side->band_nodes, rows = tki_band_rows(side, band);
     const int64_t end = pass->by_source->starts[top + rows];
     const tki_message_grads grads = {b->grad_x, top, pass->wants_weight ? &pass->sums : NULL, chunk,
                                      pass->grad_pseudo != NULL};
@@ -84,17 +84,17 @@ static void run_max_block(const tki_edge_grads *pass, buffers *b, int64_t chunk,
         tki_messages_backward(m, work, pass->x, &grads);
         if (pass->grad_pseudo) store_grad_pseudo(pass, b);
     }
-    if (pass->wants_x) tki_finish_block(&pass->finish, top, rows, b->grad_x, b->finish);
+    if (pass->wants_x) tki_finish_band(&pass->finish, top, rows, b->grad_x, b->finish);
 }
 
 static void run_max_chunk(void *job, int64_t chunk, int worker) {
     const tki_edge_grads *pass = job;
-    const int64_t blocks = pass->graph->by_source.blocks;
+    const int64_t bands = pass->graph->by_source.bands;
     buffers b = buffers_of(pass, worker);
     if (pass->wants_weight) tki_weight_sums_clear(&pass->sums, chunk, 0, pass->sums.count);
-    int64_t end = tki_part_start(blocks, pass->num_tasks, chunk + 1);
-    for (int64_t block = tki_part_start(blocks, pass->num_tasks, chunk); block < end; block++)
-        run_max_block(pass, &b, chunk, block);
+    int64_t end = tki_part_start(bands, pass->num_tasks, chunk + 1);
+    for (int64_t band = tki_part_start(bands, pass->num_tasks, chunk); band < end; band++)
+        run_max_band(pass, &b, chunk, band);
 }
 
 bool tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels *kernels,
@@ -113,7 +113,7 @@ bool tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels
     tki_messenger_plan(m, kernels, inputs->weight, graph->spline.num_splines, graph->basis_type,
                        is_max(pass), pass->wants_x || grads->pseudo, total);
     pass->num_tasks =
-        is_max(pass) ? graph->by_source.blocks : tki_ceil_div(graph->num_edges, m->batch_edges);
+        is_max(pass) ? graph->by_source.bands : tki_ceil_div(graph->num_edges, m->batch_edges);
     if (pass->wants_x)
         tki_finish_plan(&pass->finish, kernels, grad_out, root, true, grads->x_source, total);
     if (pass->wants_weight) {
@@ -145,7 +145,7 @@ void tki_edge_grads_run(tki_edge_grads *pass, tki_team *team, char *scratch) {
     pass->shares.data = scratch + pass->shares_at;
     if (pass->wants_x && pass->finish.has_root) tki_weights_fill(&pass->finish.root, team, scratch);
     if (pass->wants_weight) tki_weight_sums_place(&pass->sums, scratch);
-    tki_parallel_for(team, pass->threads, pass->graph->by_target.blocks, find_shares, pass);
+    tki_parallel_for(team, pass->threads, pass->graph->by_target.bands, find_shares, pass);
     tki_parallel_for(team, pass->threads, pass->num_tasks, run_max_chunk, pass);
     if (pass->wants_weight) tki_weight_sums_finish(&pass->sums, team);
 }

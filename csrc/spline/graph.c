@@ -61,7 +61,7 @@ static double estimate_terms(const tk_spline_graph *graph) {
     if (edges == 0 || spline->dims == 0) return (double)edges;
     for (int64_t i = 0; i < samples; i++) {
         const uint64_t edge = ((uint64_t)i * 0x9e3779b97f4a7c15u >> 16) % (uint64_t)edges;
-        tki_move_block(tki_kernels_for(true), 1, spline->dims,
+        tki_move_matrix(tki_kernels_for(true), 1, spline->dims,
                        tki_at(graph->pseudo, (int64_t)edge, 0), tki_dense(pseudo, TK_F64, 0));
         double splines = 1;
         for (int dim = 0; dim < spline->dims; dim++) {
@@ -143,10 +143,10 @@ bool tk_private_spline_graph_has_edges(tk_context *ctx, const tk_spline_graph *g
     return run_edges(team, &job, compare_edges);
 }
 
-/* Larger blocks make longer groups; smaller ones make enough tasks of a small graph. */
+/* Larger bands make longer groups; smaller ones make enough tasks of a small graph. */
 static tki_graph_side empty_side(int64_t nodes) {
-    int64_t block_nodes = nodes < 4096 ? 64 : nodes < 32768 ? 128 : 256;
-    return (tki_graph_side){nodes, block_nodes, tki_ceil_div(nodes, block_nodes)};
+    int64_t band_nodes = nodes < 4096 ? 64 : nodes < 32768 ? 128 : 256;
+    return (tki_graph_side){nodes, band_nodes, tki_ceil_div(nodes, band_nodes)};
 }
 
 /* The graph itself comes first in its memory. */

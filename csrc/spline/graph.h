@@ -12,10 +12,10 @@
 /* The parts of a side. Each is one allocation, which never changes once it is there. */
 typedef enum { TKI_EDGE_ORDER, TKI_SORTED_TERMS, TKI_FLAT_TERMS, TKI_NUM_PARTS } tki_part;
 
-/* The graph as seen from the node at one end of each edge, its "owner". A task takes a block of
+/* The graph as seen from the node at one end of each edge, its "owner". A task takes a band of
  * owners, and so is the only writer of their rows. */
 typedef struct {
-    int64_t nodes, block_nodes, blocks;
+    int64_t nodes, band_nodes, bands;
     const int32_t *owners, *others; /* each edge's two ends */
     _Atomic(void *) parts[TKI_NUM_PARTS];
     _Atomic int64_t part_bytes;
@@ -63,14 +63,14 @@ static inline bool tki_has_hubs(const tk_spline_graph *graph, const tki_graph_si
     return !order || order->most_edges > TKI_MAX_ROW_TERMS;
 }
 
-static inline int64_t tki_block_rows(const tki_graph_side *side, int64_t block) {
-    return tki_min(side->block_nodes, side->nodes - block * side->block_nodes);
+static inline int64_t tki_band_rows(const tki_graph_side *side, int64_t band) {
+    return tki_min(side->band_nodes, side->nodes - band * side->band_nodes);
 }
 
-/* Where a block's edges start in the order. `block` may be one past the last. */
-static inline int64_t tki_block_start(const tki_graph_side *side, const tki_edge_order *order,
-                                      int64_t block) {
-    return order->starts[tki_min(block * side->block_nodes, side->nodes)];
+/* Where a band's edges start in the order. `band` may be one past the last. */
+static inline int64_t tki_band_start(const tki_graph_side *side, const tki_edge_order *order,
+                                      int64_t band) {
+    return order->starts[tki_min(band * side->band_nodes, side->nodes)];
 }
 
 /* What scales each target's sum, or NULL for 1. */

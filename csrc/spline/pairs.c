@@ -12,10 +12,10 @@ enum {
     MAX_BATCH_TERMS = 1 << 16,
     MAX_SPLINES = 1024,
     FEW_WEIGHT_ELEMENTS = 1 << 18,
-    /* A task's part of a product. Its block of the weight stays in L2 while its rows pass. */
+    /* A task's part of a product. Its slab of the weight stays in L2 while its rows pass. */
     SLICE_ROWS = 384,
-    BLOCK_DEPTH = 256,
-    BLOCK_ROW_BYTES = 1024,
+    SLAB_DEPTH = 256,
+    SLAB_ROW_BYTES = 1024,
     EDGES_PER_TASK = 32,
 };
 
@@ -31,8 +31,8 @@ bool tki_suits_pairs(const tk_spline_graph *graph, const tk_view *weight) {
     return tki_min(in, out) >= 64 && in * out >= 256 * 256;
 }
 
-static int64_t block_columns(const tki_pairs *p) {
-    return tki_round_up(BLOCK_ROW_BYTES / p->kernels->size, p->kernels->gemm->tile_columns);
+static int64_t slab_columns(const tki_pairs *p) {
+    return tki_round_up(SLAB_ROW_BYTES / p->kernels->size, p->kernels->gemm->tile_columns);
 }
 
 /* An odd number of vectors a row spreads the rows over the cache's sets. */
@@ -49,8 +49,8 @@ typedef struct {
 
 static buffers take_buffers(tki_arena *arena, const tki_pairs *p) {
     buffers taken = {
-        take_spread_rows(arena, p->kernels, SLICE_ROWS, tki_min(p->in_channels, BLOCK_DEPTH))};
-    taken.panels = tki_take(arena, BLOCK_DEPTH * block_columns(p), p->kernels->size);
+        take_spread_rows(arena, p->kernels, SLICE_ROWS, tki_min(p->in_channels, SLAB_DEPTH))};
+    taken.panels = tki_take(arena, SLAB_DEPTH * slab_columns(p), p->kernels->size);
     return taken;
 }
 
@@ -155,8 +155,8 @@ static tki_matrix weight_at(const tki_pairs *p, int64_t index) {
     return weight;
 }
 
-/* c = a @ b, or c += a @ b, where b is at most a block. */
-static void multiply_block(const tki_kernels *kernels, tki_product product, tki_matrix b,
+/* c = a @ b, or c += a @ b, where b is at most a slab. */
+static void multiply_slab(const tki_kernels *kernels, tki_product product, tki_matrix b,
                            char *panels, bool adds) {
     const int64_t width = kernels->gemm->tile_columns;
     tki_fill_panels(kernels, product.depth, product.columns, b, width, kernels->type, panels);
@@ -175,28 +175,28 @@ static void gather_x(const tki_pairs *p, int64_t first_row, int64_t rows, int64_
                                                  .x = tki_at(p->x, 0, left), .out = out});
 }
 
-/* One slice, and one block of the columns of x @ weight or of products @ transpose(weight). */
+/* One slice, and one slab of the columns of x @ weight or of products @ transpose(weight). */
 static void multiply_slice(const tki_pairs *p, int64_t task, int worker, bool pulls) {
     const tki_kernels *kernels = p->kernels;
     const int64_t depth = pulls ? p->out_channels : p->in_channels;
     const int64_t columns = pulls ? p->in_channels : p->out_channels;
-    const int64_t blocks = tki_ceil_div(columns, block_columns(p));
-    const int64_t left = task % blocks * block_columns(p);
-    const tki_pair_slice slice = p->slices[task / blocks];
+    const int64_t slabs = tki_ceil_div(columns, slab_columns(p));
+    const int64_t left = task % slabs * slab_columns(p);
+    const tki_pair_slice slice = p->slices[task / slabs];
     const tki_matrix weight = weight_at(p, slice.weight);
     const buffers b = buffers_of(p, worker);
     tki_product product = {
         .rows = slice.rows,
-        .columns = tki_min(block_columns(p), columns - left),
+        .columns = tki_min(slab_columns(p), columns - left),
         .a_depth_stride = 1,
         .c = tki_rows_from(kernels, pulls ? p->pulled : p->products, slice.first_row, left),
     };
-    for (int64_t top = 0; top < depth; top += BLOCK_DEPTH) {
+    for (int64_t top = 0; top < depth; top += SLAB_DEPTH) {
         const tki_rows a = pulls ? tki_rows_from(kernels, p->products, slice.first_row, top) : b.x;
-        product.depth = tki_min(BLOCK_DEPTH, depth - top);
+        product.depth = tki_min(SLAB_DEPTH, depth - top);
         product.a = a.data, product.a_row_stride = a.stride;
         if (!pulls) gather_x(p, slice.first_row, slice.rows, top, product.depth, a);
-        multiply_block(kernels, product, tki_at(pulls ? tki_transposed(weight) : weight, top, left),
+        multiply_slab(kernels, product, tki_at(pulls ? tki_transposed(weight) : weight, top, left),
                        b.panels, top > 0);
     }
 }
@@ -210,13 +210,13 @@ static void pull_task(void *job, int64_t task, int worker) {
 }
 
 void tki_multiply_pairs(tki_pairs *p, tki_team *team) {
-    const int64_t blocks = tki_ceil_div(p->out_channels, block_columns(p));
-    tki_parallel_for(team, p->threads, p->num_slices * blocks, multiply_task, p);
+    const int64_t slabs = tki_ceil_div(p->out_channels, slab_columns(p));
+    tki_parallel_for(team, p->threads, p->num_slices * slabs, multiply_task, p);
 }
 
 void tki_pull_pairs(tki_pairs *p, tki_team *team) {
-    const int64_t blocks = tki_ceil_div(p->in_channels, block_columns(p));
-    tki_parallel_for(team, p->threads, p->num_slices * blocks, pull_task, p);
+    const int64_t slabs = tki_ceil_div(p->in_channels, slab_columns(p));
+    tki_parallel_for(team, p->threads, p->num_slices * slabs, pull_task, p);
 }
 
 static void sum_messages(void *job, int64_t task, int worker) {
@@ -280,7 +280,7 @@ typedef struct {
     const tki_pairs *pairs;
     const tki_weight_sums *sums;
     bool is_first_batch;
-    int64_t row_blocks, column_blocks;
+    int64_t row_slabs, column_slabs;
 } weight_job;
 
 /* The weights that the batch leaves out, before one of its groups or after the last. */
@@ -292,22 +292,22 @@ static void clear_gap(void *argument, int64_t group, int worker) {
                           group < t->num_groups ? t->groups[group].weight : job->sums->count);
 }
 
-/* A weight's first slice sums a block of its gradient, over all of its pairs. */
-static void sum_weight_block(void *argument, int64_t task, int worker) {
+/* A weight's first slice sums a slab of its gradient, over all of its pairs. */
+static void sum_weight_slab(void *argument, int64_t task, int worker) {
     const weight_job *job = argument;
     const tki_pairs *p = job->pairs;
-    const tki_pair_slice *slice = p->slices + task / (job->row_blocks * job->column_blocks);
+    const tki_pair_slice *slice = p->slices + task / (job->row_slabs * job->column_slabs);
     const int64_t weight = slice->weight, first = slice->first_row;
     if (slice > p->slices && slice[-1].weight == weight) return;
     while (slice + 1 < p->slices + p->num_slices && slice[1].weight == weight) slice++;
     const int64_t count = slice->first_row + slice->rows - first;
-    const int64_t parts = tki_ceil_div(count, BLOCK_DEPTH);
-    const int64_t top = task / job->column_blocks % job->row_blocks * BLOCK_DEPTH;
-    const int64_t left = task % job->column_blocks * block_columns(p);
+    const int64_t parts = tki_ceil_div(count, SLAB_DEPTH);
+    const int64_t top = task / job->column_slabs % job->row_slabs * SLAB_DEPTH;
+    const int64_t left = task % job->column_slabs * slab_columns(p);
     const buffers b = buffers_of(p, worker);
     tki_product product = {
-        .rows = tki_min(BLOCK_DEPTH, p->in_channels - top),
-        .columns = tki_min(block_columns(p), p->out_channels - left),
+        .rows = tki_min(SLAB_DEPTH, p->in_channels - top),
+        .columns = tki_min(slab_columns(p), p->out_channels - left),
         .a = b.x.data,
         .a_row_stride = 1,
         .a_depth_stride = b.x.stride,
@@ -317,7 +317,7 @@ static void sum_weight_block(void *argument, int64_t task, int worker) {
         const int64_t row = first + tki_part_start(count, parts, part);
         product.depth = first + tki_part_start(count, parts, part + 1) - row;
         gather_x(p, row, product.depth, top, product.rows, b.x);
-        multiply_block(p->kernels, product,
+        multiply_slab(p->kernels, product,
                        tki_at(tki_tile_matrix(p->kernels, p->products), row, left), b.panels,
                        part > 0 || !job->is_first_batch);
     }
@@ -325,10 +325,10 @@ static void sum_weight_block(void *argument, int64_t task, int worker) {
 
 void tki_pairs_grad_weight(tki_pairs *p, tki_team *team, const tki_weight_sums *sums,
                            bool is_first_batch) {
-    weight_job job = {p, sums, is_first_batch, tki_ceil_div(p->in_channels, BLOCK_DEPTH),
-                      tki_ceil_div(p->out_channels, block_columns(p))};
+    weight_job job = {p, sums, is_first_batch, tki_ceil_div(p->in_channels, SLAB_DEPTH),
+                      tki_ceil_div(p->out_channels, slab_columns(p))};
     if (is_first_batch)
         tki_parallel_for(team, p->threads, p->terms.num_groups + 1, clear_gap, &job);
-    tki_parallel_for(team, p->threads, p->num_slices * job.row_blocks * job.column_blocks,
-                     sum_weight_block, &job);
+    tki_parallel_for(team, p->threads, p->num_slices * job.row_slabs * job.column_slabs,
+                     sum_weight_slab, &job);
 }

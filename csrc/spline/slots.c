@@ -34,11 +34,11 @@ static void check_finite(void *argument, int64_t task, int worker) {
         for (int64_t left = 0; left < columns; left += width) {
             const int64_t down = tki_min(height, end - top),
                           across = tki_min(width, columns - left);
-            const tki_matrix block = tki_at(matrix, top, left);
+            const tki_matrix part = tki_at(matrix, top, left);
             if (!in_place)
-                tki_move_block(kernels, down, across, block,
+                tki_move_matrix(kernels, down, across, part,
                                tki_dense(buffer, kernels->type, across));
-            if (!kernels->spline->all_within(down * across, in_place ? block.data : buffer,
+            if (!kernels->spline->all_within(down * across, in_place ? part.data : buffer,
                                              -largest, largest))
                 atomic_store(&job->failed, true);
         }
@@ -178,11 +178,11 @@ typedef struct {
     int64_t worker_bytes;
 } keep_job;
 
-static void keep_block(void *argument, int64_t block, int worker) {
+static void keep_band(void *argument, int64_t band, int worker) {
     const keep_job *job = argument;
     const tki_slots *s = job->slots;
-    const int64_t top = block * s->side->block_nodes;
-    const int64_t end = tki_block_start(s->side, s->order, block + 1);
+    const int64_t top = band * s->side->band_nodes;
+    const int64_t end = tki_band_start(s->side, s->order, band + 1);
     const uint32_t weights = (uint32_t)s->graph->spline.num_weights;
     tki_slot_work work =
         tki_take_slot_work(&(tki_arena){job->workers + worker * job->worker_bytes}, s);
@@ -218,7 +218,7 @@ static const tki_flat_terms *keep_terms(tki_team *team, const tki_slots *s) {
     const int64_t counts_at = tki_reserve(&total, nodes, sizeof(int64_t));
     if (!(job.workers = tki_scratch_acquire(total))) return NULL;
     job.counts = memset(job.workers + counts_at, 0, nodes * sizeof(int64_t));
-    tki_parallel_for(team, threads, s->side->blocks, keep_block, &job);
+    tki_parallel_for(team, threads, s->side->bands, keep_band, &job);
 
     for (int64_t node = 0; node < nodes; node++) count += job.counts[node];
     sizing = (tki_arena){0};
@@ -229,7 +229,7 @@ static const tki_flat_terms *keep_terms(tki_team *team, const tki_slots *s) {
         flat->starts[0] = 0;
         for (int64_t node = 0; node < nodes; node++)
             flat->starts[node + 1] = flat->starts[node] + job.counts[node];
-        tki_parallel_for(team, threads, s->side->blocks, keep_block, &job);
+        tki_parallel_for(team, threads, s->side->bands, keep_band, &job);
     }
     tki_scratch_release(job.workers);
     return flat ? tki_keep_part(s->side, TKI_FLAT_TERMS, flat, sizing.used) : NULL;
@@ -237,10 +237,10 @@ static const tki_flat_terms *keep_terms(tki_team *team, const tki_slots *s) {
 
 static void plan_tiles(tki_slots *s, const tk_view *x, int64_t *total) {
     const tki_kernels *kernels = s->kernels;
-    const int64_t nodes = x->shape[0], channels = x->shape[1], block = s->side->block_nodes;
+    const int64_t nodes = x->shape[0], channels = x->shape[1], band = s->side->band_nodes;
     const int64_t fitting = TILE_BYTES / (s->graph->spline.num_weights * channels * kernels->size);
-    const int64_t tiles = tki_ceil_div(block, fitting);
-    s->tile_rows = tki_round_up(tki_ceil_div(block, tiles), kernels->gemm->tile_rows);
+    const int64_t tiles = tki_ceil_div(band, fitting);
+    s->tile_rows = tki_round_up(tki_ceil_div(band, tiles), kernels->gemm->tile_rows);
     s->given = s->x = *x;
     if (x->type == kernels->type) return;
     tki_view_of(&s->x, tki_dense(NULL, kernels->type, channels), nodes, channels);

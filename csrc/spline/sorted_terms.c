@@ -1,7 +1,7 @@
 /* Lists and sorts the terms of one side of a graph. */
 #include "sorted_terms.h"
 
-/* Bounds a worker's memory, however many edges a block's nodes have. */
+/* Bounds a worker's memory, however many edges a band's nodes have. */
 enum { BATCH_TERMS = 1 << 16 };
 
 enum { DEGREE_CLASSES = 24 };
@@ -36,7 +36,7 @@ static buffers take_buffers(tki_arena *arena, const sort_job *job) {
     taken.batch = tki_take_batch(arena, job->batch_edges, graph->spline.num_splines,
                                  graph->spline.num_weights, graph->basis_type);
     taken.terms = take_most_terms(arena, job, job->batch_edges);
-    taken.nodes = tki_take(arena, job->side->block_nodes, sizeof(int32_t));
+    taken.nodes = tki_take(arena, job->side->band_nodes, sizeof(int32_t));
     return taken;
 }
 
@@ -72,12 +72,12 @@ static tki_terms list_batch(sort_job *job, buffers *b, int64_t edges) {
     return keep_terms(job, &b->terms);
 }
 
-static void list_block(void *argument, int64_t block, int worker) {
+static void list_band(void *argument, int64_t band, int worker) {
     sort_job *job = argument;
-    const int64_t rows = tki_block_rows(job->side, block), *order = job->order->edges;
-    const int64_t *starts = job->order->starts + block * job->side->block_nodes;
+    const int64_t rows = tki_band_rows(job->side, band), *order = job->order->edges;
+    const int64_t *starts = job->order->starts + band * job->side->band_nodes;
     buffers b = take_buffers(&(tki_arena){job->workers + worker * job->worker_bytes}, job);
-    tki_terms *list = job->sorted->lists + job->sorted->list_starts[block];
+    tki_terms *list = job->sorted->lists + job->sorted->list_starts[band];
     int64_t edges = 0;
     order_by_degree(rows, starts, b.nodes);
     for (int64_t i = 0; i < rows; i++) {
@@ -91,36 +91,36 @@ static void list_block(void *argument, int64_t block, int worker) {
     if (edges > 0) *list = list_batch(job, &b, edges);
 }
 
-static int64_t block_edges(const sort_job *job, int64_t block) {
-    return tki_block_start(job->side, job->order, block + 1) -
-           tki_block_start(job->side, job->order, block);
+static int64_t band_edges(const sort_job *job, int64_t band) {
+    return tki_band_start(job->side, job->order, band + 1) -
+           tki_band_start(job->side, job->order, band);
 }
 
-static void take_index(tki_arena *arena, int64_t blocks, int64_t lists, tki_sorted_terms *sorted) {
+static void take_index(tki_arena *arena, int64_t bands, int64_t lists, tki_sorted_terms *sorted) {
     tki_take(arena, 1, sizeof *sorted);
-    sorted->list_starts = tki_take(arena, blocks + 1, sizeof(int64_t));
+    sorted->list_starts = tki_take(arena, bands + 1, sizeof(int64_t));
     sorted->lists = tki_take(arena, lists, sizeof(tki_terms));
 }
 
 /* Numbers the lists, and reserves the most that they can need. Terms whose basis is 0 are dropped
  * and the rest are packed, so the end of that room is often never touched. */
 static bool allocate_lists(sort_job *job) {
-    const int64_t blocks = job->side->blocks;
+    const int64_t bands = job->side->bands;
     tki_sorted_terms sorted = {0};
     tki_arena arena = {0};
     int64_t lists = 0;
-    for (int64_t block = 0; block < blocks; block++)
-        for (int64_t left = block_edges(job, block); left > 0; left -= job->batch_edges, lists++)
+    for (int64_t band = 0; band < bands; band++)
+        for (int64_t left = band_edges(job, band); left > 0; left -= job->batch_edges, lists++)
             take_most_terms(&arena, job, tki_min(left, job->batch_edges));
-    take_index(&arena, blocks, lists, &sorted);
+    take_index(&arena, bands, lists, &sorted);
     arena = (tki_arena){tki_allocate(arena.used)};
     if (!arena.memory) return false;
-    take_index(&arena, blocks, lists, &sorted);
+    take_index(&arena, bands, lists, &sorted);
     atomic_store(&job->kept_bytes, arena.used);
     sorted.list_starts[0] = 0;
-    for (int64_t block = 0; block < blocks; block++)
-        sorted.list_starts[block + 1] =
-            sorted.list_starts[block] + tki_ceil_div(block_edges(job, block), job->batch_edges);
+    for (int64_t band = 0; band < bands; band++)
+        sorted.list_starts[band + 1] =
+            sorted.list_starts[band] + tki_ceil_div(band_edges(job, band), job->batch_edges);
     job->sorted = memcpy(arena.memory, &sorted, sizeof sorted);
     return true;
 }
@@ -143,10 +143,10 @@ const tki_sorted_terms *tki_sorted_terms_of(tki_team *team, const tk_spline_grap
         tki_free(job.sorted);
         return NULL;
     }
-    tki_parallel_for(team, threads, side->blocks, list_block, &job);
+    tki_parallel_for(team, threads, side->bands, list_band, &job);
     tki_scratch_release(job.workers);
     tki_sorted_terms *sorted = job.sorted;
-    for (int64_t list = 0; list < sorted->list_starts[side->blocks]; list++) {
+    for (int64_t list = 0; list < sorted->list_starts[side->bands]; list++) {
         sorted->num_terms += sorted->lists[list].num_terms;
         sorted->num_rows += sorted->lists[list].num_rows;
     }

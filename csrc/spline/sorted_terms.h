@@ -1,12 +1,12 @@
-/* The terms of each block of a graph, sorted by weight. terms.h says what they are for. */
+/* The terms of each band of a graph, sorted by weight. terms.h says what they are for. */
 #pragma once
 
 #include "edge_reader.h"
 
-/* A block has one list, or more if it has very many edges. */
+/* A band has one list, or more if it has very many edges. */
 typedef struct {
     tki_terms *lists;
-    int64_t *list_starts; /* for each block, and one more */
+    int64_t *list_starts; /* for each band, and one more */
     int64_t num_terms, num_rows;
 } tki_sorted_terms;
 

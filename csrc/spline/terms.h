@@ -18,7 +18,7 @@ enum { TKI_MAX_ROW_TERMS = 1024 };
 typedef struct {
     int64_t num_groups, num_rows, num_terms;
     tki_group *groups;
-    uint16_t *owners;  /* for each row, within a block */
+    uint16_t *owners;  /* for each row, within a band */
     uint16_t *lengths; /* for each row; NULL if each term is a row */
     int32_t *sources;  /* for each term */
     char *coefficients;

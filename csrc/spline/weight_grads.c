@@ -1,4 +1,4 @@
-/* A task sums a range of the weights, over one chunk of the blocks. */
+/* A task sums a range of the weights, over one chunk of the bands. */
 #include "weight_grads.h"
 
 enum { WEIGHT_TASKS = 128 };
@@ -29,10 +29,10 @@ static void copy_own_rows(const tki_weight_grads *pass, int64_t top, int64_t row
     kernels->spline->sum_rows(&copy);
 }
 
-static void sum_slots(const tki_weight_grads *pass, int64_t chunk, int64_t block, buffers *b) {
+static void sum_slots(const tki_weight_grads *pass, int64_t chunk, int64_t band, buffers *b) {
     const tki_weight_sums *sums = &pass->sums;
-    const int64_t first = block * pass->side->block_nodes;
-    const int64_t end = first + tki_block_rows(pass->side, block);
+    const int64_t first = band * pass->side->band_nodes;
+    const int64_t end = first + tki_band_rows(pass->side, band);
     const tki_rows tile = b->slots.tile;
     for (int64_t top = first; top < end; top += pass->tile_rows) {
         const int64_t rows = tki_min(pass->tile_rows, end - top);
@@ -49,7 +49,7 @@ static void sum_slots(const tki_weight_grads *pass, int64_t chunk, int64_t block
     }
 }
 
-static void sum_list(const tki_weight_grads *pass, int64_t chunk, int64_t block,
+static void sum_list(const tki_weight_grads *pass, int64_t chunk, int64_t band,
                      const tki_terms *list, int64_t first, int64_t end, const buffers *b) {
     const tki_weight_sums *sums = &pass->sums;
     int32_t owners[TKI_MAX_TILE_ROWS];
@@ -65,7 +65,7 @@ static void sum_list(const tki_weight_grads *pass, int64_t chunk, int64_t block,
         sums->kernels->spline->sum_rows(&gather);
         for (int64_t row = 0; row < slice.rows; row++)
             owners[row] = list->owners[slice.first_row + row];
-        copy_own_rows(pass, block * pass->side->block_nodes, slice.rows, owners, b);
+        copy_own_rows(pass, band * pass->side->band_nodes, slice.rows, owners, b);
         tki_weight_sums_add(sums, chunk, slice.weight, 1, slice.rows, b->x, b->grad);
     }
 }
@@ -77,17 +77,17 @@ static void sum_weights(void *job, int64_t task, int worker) {
     const int64_t chunk = task / pass->ranges, range = task % pass->ranges;
     const int64_t first = tki_part_start(sums->count, pass->ranges, range);
     const int64_t end = tki_part_start(sums->count, pass->ranges, range + 1);
-    const int64_t end_block = tki_part_start(pass->side->blocks, sums->chunks, chunk + 1);
+    const int64_t end_band = tki_part_start(pass->side->bands, sums->chunks, chunk + 1);
     buffers b = take_buffers(&(tki_arena){pass->workers + worker * pass->worker_bytes}, pass);
     tki_weight_sums_clear(sums, chunk, first, end);
-    for (int64_t block = tki_part_start(pass->side->blocks, sums->chunks, chunk); block < end_block;
-         block++) {
+    for (int64_t band = tki_part_start(pass->side->bands, sums->chunks, chunk); band < end_band;
+         band++) {
         if (!sorted) {
-            sum_slots(pass, chunk, block, &b);
+            sum_slots(pass, chunk, band, &b);
             continue;
         }
-        for (int64_t i = sorted->list_starts[block]; i < sorted->list_starts[block + 1]; i++)
-            sum_list(pass, chunk, block, &sorted->lists[i], first, end, &b);
+        for (int64_t i = sorted->list_starts[band]; i < sorted->list_starts[band + 1]; i++)
+            sum_list(pass, chunk, band, &sorted->lists[i], first, end, &b);
     }
 }
 
@@ -107,14 +107,14 @@ bool tki_weight_grads_plan(tki_weight_grads *pass, tki_team *team, const tki_ker
             return false;
         pass->sorted = NULL;
         tki_weight_sums_plan(sums, kernels, grad_weight, side->nodes * graph->spline.num_weights,
-                             side->blocks, total);
+                             side->bands, total);
         pass->ranges = 1;
         pass->tile_rows = pass->slots.tile_rows;
         pass->threads = tki_threads_for(team, tki_slot_nanoseconds(&pass->slots, own->shape[1]));
     } else {
         if (!(pass->sorted = tki_sorted_terms_of(team, graph, side))) return false;
         const int64_t rows = pass->sorted->num_rows;
-        tki_weight_sums_plan(sums, kernels, grad_weight, rows, side->blocks, total);
+        tki_weight_sums_plan(sums, kernels, grad_weight, rows, side->bands, total);
         pass->tile_rows = tki_rows_to_gather(kernels, own->shape[1]);
         const double products = (double)sums->depth * (double)tki_padded(kernels, sums->columns);
         pass->threads =

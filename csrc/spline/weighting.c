@@ -35,7 +35,7 @@ static void load_batch(const weighting_job *job, int64_t first, tki_message_work
         batch->weight_index[at] = (int32_t)tki_clamp(
             tki_index_at(inputs->weight_index, inputs->index_type, first * m->splines + at), 0,
             m->num_weights - 1);
-    tki_move_block(m->kernels, batch->edges, m->splines,
+    tki_move_matrix(m->kernels, batch->edges, m->splines,
                    tki_at(tki_matrix_of(inputs->basis), first, 0),
                    tki_dense(batch->basis, m->basis_type, m->splines));
     tki_sort_messages(work);
@@ -44,7 +44,7 @@ static void load_batch(const weighting_job *job, int64_t first, tki_message_work
 static void store_rows(const weighting_job *job, const tki_batch *batch, int64_t first,
                        tki_rows rows, const tk_view *out) {
     const tki_kernels *kernels = job->messenger.kernels;
-    tki_move_block(kernels, batch->edges, out->shape[1], tki_tile_matrix(kernels, rows),
+    tki_move_matrix(kernels, batch->edges, out->shape[1], tki_tile_matrix(kernels, rows),
                    tki_at(tki_matrix_of(out), first, 0));
 }
 
@@ -52,7 +52,7 @@ static void backward_batch(const weighting_job *job, buffers *b, int64_t chunk, 
                            tki_matrix x) {
     const tki_messenger *m = &job->messenger;
     const tki_batch *batch = &b->work.batch;
-    tki_move_block(m->kernels, batch->edges, m->out_channels,
+    tki_move_matrix(m->kernels, batch->edges, m->out_channels,
                    tki_at(tki_matrix_of(job->grad_out), first, 0),
                    tki_tile_matrix(m->kernels, b->work.messages));
     if (job->grad_x) tki_clear_rows(m->kernels, batch->edges, b->grad_x);

@@ -132,7 +132,7 @@ static void finish_rows(void *job, int64_t task, int worker) {
         s->kernels->pointwise->combine(
             &(tki_pointwise){1, rows * s->width, first, first, sum_at(s, chunk, top), 1, 1},
             TK_ADD);
-    tki_move_block(s->kernels, rows, s->columns, tki_dense(first.data, s->kernels->type, s->width),
+    tki_move_matrix(s->kernels, rows, s->columns, tki_dense(first.data, s->kernels->type, s->width),
                    tki_at(s->out, top, 0));
 }
 

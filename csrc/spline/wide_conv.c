@@ -93,7 +93,7 @@ static void take_means(const tki_wide_conv *c, int64_t top, int64_t rows) {
 static tki_rows result_table(const tki_wide_conv *c) { return c->wants_x ? c->grad_x : c->totals; }
 
 static void store_rows(const tki_wide_conv *c, int64_t top, int64_t rows) {
-    tki_finish_block(&c->finish, top, rows, rows_from(c, result_table(c), top), NULL);
+    tki_finish_band(&c->finish, top, rows, rows_from(c, result_table(c), top), NULL);
 }
 
 static void plan_result(tki_wide_conv *c, tki_team *team, const tk_view *x, const tk_view *root,

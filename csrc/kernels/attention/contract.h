@@ -1,16 +1,16 @@
-/* The attention kernels. A tile of queries meets the keys a block at a time.
+/* The attention kernels. A tile of queries meets the keys a segment at a time.
  *
  * A query's bits must not depend on its tile, so every form of the kernels keeps to these rules:
- * - Blocks are TKI_KEY_BLOCK keys long, counted from key 0.
- * - A score is one FMA chain over the depth, and a block's weighted sum is one over its keys.
- * - A block's weights are exp(score - the block's own largest). They are totalled in one partial
+ * - Segments are TKI_KEY_SEGMENT keys long, counted from key 0.
+ * - A score is one FMA chain over the depth, and a segment's weighted sum is one over its keys.
+ * - A segment's weights are exp(score - the segment's own largest). They are totalled in one partial
  *   sum for each lane, which are added as vec_sum adds them.
- * - Blocks are merged in order. One that is hidden from a query changes nothing. */
+ * - Segments are merged in order. One that is hidden from a query changes nothing. */
 #pragma once
 
 #include "../matrix.h"
 
-enum { TKI_KEY_BLOCK = 64, TKI_TILE_QUERIES = 64 };
+enum { TKI_KEY_SEGMENT = 64, TKI_TILE_QUERIES = 64 };
 
 /* Each buffer has `room` rows, as the form says, and a layout that is the form's own. */
 typedef struct {
@@ -21,10 +21,10 @@ typedef struct {
      * multiplies the others by this power of two while it sums them. */
     double careful_scale;
     void *queries; /* room x padded depth */
-    void *work;    /* room x (TKI_KEY_BLOCK + padded width) */
+    void *work;    /* room x (TKI_KEY_SEGMENT + padded width) */
 } tki_query_tile;
 
-/* What some blocks of keys add up to, for each row. */
+/* What some segments of keys add up to, for each row. */
 typedef struct {
     void *top, *total; /* padded room: the largest score, and the sum of exp(score - top) */
     void *sums;        /* room x padded width: the values, weighted likewise */
@@ -33,22 +33,22 @@ typedef struct {
 typedef struct {
     int count;
     tki_matrix k, v; /* as the form takes them */
-    /* NULL, or what is added to the scores, in rows of TKI_KEY_BLOCK. A stride of 0 shares one. */
+    /* NULL, or what is added to the scores, in rows of TKI_KEY_SEGMENT. A stride of 0 shares one. */
     tki_rows mask;
     /* NULL, or row i sees only keys first[i] to end[i] - 1. Both rise with i, and are padded. */
     const int32_t *first, *end;
     tki_matrix next_k, next_v; /* rows as long as k's and v's that are needed next, to prefetch */
-} tki_key_block;
+} tki_key_segment;
 
 typedef struct {
     int most_rows, row_multiple; /* room is the rows, rounded up to the second */
     /* If so k and v are padded, and may be of a half type too. Rows are contiguous either way. */
     bool loads_vectors;
     void (*take_queries)(const tki_query_tile *tile, char *const *rows);
-    /* Adds a block to `state`, which is not read if `is_first`. */
-    void (*attend)(const tki_query_tile *tile, const tki_key_block *block,
+    /* Adds a segment to `state`, which is not read if `is_first`. */
+    void (*attend)(const tki_query_tile *tile, const tki_key_segment *segment,
                    const tki_attended *state, bool is_first);
-    /* The same bits, for a block that was attended to as a first, into `next`. */
+    /* The same bits, for a segment that was attended to as a first, into `next`. */
     void (*merge)(const tki_query_tile *tile, const tki_attended *state, const tki_attended *next);
     /* Writes the result. Returns a bit for each row that is not finite. */
     uint64_t (*finish)(const tki_query_tile *tile, const tki_attended *state, char *const *rows);
@@ -56,7 +56,7 @@ typedef struct {
 
 typedef struct {
     tki_attention_form few, many;
-    /* Turns TKI_KEY_BLOCK bytes into a row of a mask: -infinity for 0, and else 0. */
+    /* Turns TKI_KEY_SEGMENT bytes into a row of a mask: -infinity for 0, and else 0. */
     void (*mask_from_flags)(const uint8_t *flags, void *mask);
     /* How many of `count` keys there are up to the last that some row of a mask does not hide. */
     int (*count_unmasked)(tki_rows mask, int rows, int count);

@@ -21,27 +21,27 @@ INLINE int64_t bytes_between(tki_matrix from, tki_matrix to) {
 }
 
 /* Groups of keys take turns, since one group's chains are too few to fill the units. */
-INLINE void score_few(const tki_key_block *block, tk_dtype type, int rows, const real *queries,
+INLINE void score_few(const tki_key_segment *segment, tk_dtype type, int rows, const real *queries,
                       int64_t depth, real *scores) {
-    const int count = block->count, padded = (int)whole_vectors(count);
+    const int count = segment->count, padded = (int)whole_vectors(count);
     /* The next keys are fetched in the order of memory, if no gaps part them. */
     const int64_t size = tki_type_size(type);
-    const bool is_dense = block->next_k.row_stride == depth * size;
-    const int64_t step = is_dense ? LANES * size : block->next_k.row_stride;
-    const char *keys[TKI_KEY_BLOCK];
+    const bool is_dense = segment->next_k.row_stride == depth * size;
+    const int64_t step = is_dense ? LANES * size : segment->next_k.row_stride;
+    const char *keys[TKI_KEY_SEGMENT];
     for (int key = 0; key < padded; key++)
-        keys[key] = block->k.data + (key < count ? key : count - 1) * block->k.row_stride;
+        keys[key] = segment->k.data + (key < count ? key : count - 1) * segment->k.row_stride;
     for (int64_t at = 0; at < depth; at += LANES) {
         int64_t ahead = at * size * (is_dense ? padded : 1);
         for (int key = 0; key < padded; key += LANES) {
             vec columns[LANES], sums[FEW_AT_ONCE];
             UNROLL for (int i = 0; i < LANES; i++) {
                 columns[i] = vec_load_as(type, keys[key + i] + at * size);
-                prefetch_far(block->next_k.data, ahead), ahead += step;
+                prefetch_far(segment->next_k.data, ahead), ahead += step;
             }
             transpose_vectors(columns);
             UNROLL for (int row = 0; row < rows; row++) {
-                sums[row] = at ? vec_load(scores + row * TKI_KEY_BLOCK + key) : ZERO;
+                sums[row] = at ? vec_load(scores + row * TKI_KEY_SEGMENT + key) : ZERO;
             }
             const real *q = queries + at;
             __asm__("" : "+r"(q)); /* or every broadcast is hoisted, and spilled */
@@ -51,22 +51,22 @@ INLINE void score_few(const tki_key_block *block, tk_dtype type, int rows, const
                 }
             }
             UNROLL for (int row = 0; row < rows; row++) {
-                vec_store(scores + row * TKI_KEY_BLOCK + key, sums[row]);
+                vec_store(scores + row * TKI_KEY_SEGMENT + key, sums[row]);
             }
         }
     }
 }
 
-INLINE void weigh_few_columns(const tki_key_block *block, tk_dtype type, int rows, int vectors,
+INLINE void weigh_few_columns(const tki_key_segment *segment, tk_dtype type, int rows, int vectors,
                               const real *weights, int64_t column, int64_t width, real *out) {
     const int size = tki_type_size(type);
-    const int64_t ahead = bytes_between(block->v, block->next_v);
+    const int64_t ahead = bytes_between(segment->v, segment->next_v);
     vec sums[FEW_AT_ONCE][TILE_VECTORS];
     UNROLL for (int row = 0; row < rows; row++) {
         UNROLL for (int v = 0; v < vectors; v++) sums[row][v] = ZERO;
     }
-    for (int key = 0; key < block->count; key++) {
-        const char *from = block->v.data + key * block->v.row_stride + column * size;
+    for (int key = 0; key < segment->count; key++) {
+        const char *from = segment->v.data + key * segment->v.row_stride + column * size;
         vec values[TILE_VECTORS];
         UNROLL for (int v = 0; v < vectors; v++) {
             values[v] = vec_load_as(type, from + v * LANES * size);
@@ -74,7 +74,7 @@ INLINE void weigh_few_columns(const tki_key_block *block, tk_dtype type, int row
                 prefetch_far(from, ahead + v * LANES * size);
         }
         UNROLL for (int row = 0; row < rows; row++) {
-            const vec weight = vec_splat(weights[row * TKI_KEY_BLOCK + key]);
+            const vec weight = vec_splat(weights[row * TKI_KEY_SEGMENT + key]);
             UNROLL for (int v = 0; v < vectors; v++) {
                 sums[row][v] = vec_accumulate(sums[row][v], weight, values[v]);
             }
@@ -87,19 +87,19 @@ INLINE void weigh_few_columns(const tki_key_block *block, tk_dtype type, int row
     }
 }
 
-INLINE void weigh_few(const tki_key_block *block, tk_dtype type, int rows, const real *weights,
+INLINE void weigh_few(const tki_key_segment *segment, tk_dtype type, int rows, const real *weights,
                       int64_t width, real *out) {
     int64_t column = 0;
     for (; width - column >= TILE_VECTORS * LANES; column += TILE_VECTORS * LANES)
-        weigh_few_columns(block, type, rows, TILE_VECTORS, weights, column, width, out);
+        weigh_few_columns(segment, type, rows, TILE_VECTORS, weights, column, width, out);
     for (; column < width; column += LANES)
-        weigh_few_columns(block, type, rows, 1, weights, column, width, out);
+        weigh_few_columns(segment, type, rows, 1, weights, column, width, out);
 }
 
 /* One of the two products: `in` by the keys, or by the values. `length` is a padded row of those.
  */
 typedef struct {
-    const tki_key_block *block;
+    const tki_key_segment *segment;
     bool weighs;
     const real *in;
     int64_t length;
@@ -108,9 +108,9 @@ typedef struct {
 
 INLINE void multiply_few_rows(few_product p, tk_dtype type, int rows) {
     if (p.weighs)
-        weigh_few(p.block, type, rows, p.in, p.length, p.out);
+        weigh_few(p.segment, type, rows, p.in, p.length, p.out);
     else
-        score_few(p.block, type, rows, p.in, p.length, p.out);
+        score_few(p.segment, type, rows, p.in, p.length, p.out);
 }
 
 INLINE void multiply_few_type(few_product p, tk_dtype type, int rows) {
@@ -125,7 +125,7 @@ INLINE void multiply_few_type(few_product p, tk_dtype type, int rows) {
 }
 
 NOINLINE void multiply_few(few_product p, int rows) {
-    const tk_dtype type = p.weighs ? p.block->v.type : p.block->k.type;
+    const tk_dtype type = p.weighs ? p.segment->v.type : p.segment->k.type;
     for (;; rows -= FEW_AT_ONCE) {
         if (REAL_BITS == 32 && type == TK_F16)
             multiply_few_type(p, TK_F16, rows);
@@ -134,18 +134,18 @@ NOINLINE void multiply_few(few_product p, int rows) {
         else
             multiply_few_type(p, REAL_TYPE, rows);
         if (rows <= FEW_AT_ONCE) return;
-        p.in += FEW_AT_ONCE * (p.weighs ? TKI_KEY_BLOCK : p.length);
-        p.out += FEW_AT_ONCE * (p.weighs ? p.length : TKI_KEY_BLOCK);
+        p.in += FEW_AT_ONCE * (p.weighs ? TKI_KEY_SEGMENT : p.length);
+        p.out += FEW_AT_ONCE * (p.weighs ? p.length : TKI_KEY_SEGMENT);
     }
 }
 
-NOINLINE void weigh_carefully(const tki_query_tile *tile, const tki_key_block *block,
+NOINLINE void weigh_carefully(const tki_query_tile *tile, const tki_key_segment *segment,
                               const real *scores, const real *weights, real *out) {
     for (int64_t column = 0; column < tile->width; column += LANES) {
         vec sum = ZERO;
-        for (int key = 0; key < block->count; key++) {
+        for (int key = 0; key < segment->count; key++) {
             if (scores[key] == -REAL_INFINITY) continue;
-            const vec value = vec_load_as(block->v.type, tki_at(block->v, key, column).data);
+            const vec value = vec_load_as(segment->v.type, tki_at(segment->v, key, column).data);
             sum = vec_fma(vec_splat(weights[key]), value * (real)tile->careful_scale, sum);
         }
         vec_store(out + column, sum);
@@ -153,16 +153,16 @@ NOINLINE void weigh_carefully(const tki_query_tile *tile, const tki_key_block *b
 }
 
 /* Applies all that hides or moves a row's scores. Returns the largest. */
-INLINE real adjust_row(const tki_query_tile *tile, const tki_key_block *block, int row,
+INLINE real adjust_row(const tki_query_tile *tile, const tki_key_segment *segment, int row,
                        real *scores) {
-    const int first = block->first ? block->first[row] : 0;
-    const int end = block->first ? block->end[row] : block->count;
+    const int first = segment->first ? segment->first[row] : 0;
+    const int end = segment->first ? segment->end[row] : segment->count;
     if (tile->softcap != 0)
-        cap_scores(scores, (int)whole_vectors(block->count) / LANES, LANES, tile->softcap);
+        cap_scores(scores, (int)whole_vectors(segment->count) / LANES, LANES, tile->softcap);
     vec top = HIDDEN;
-    for (int key = 0; key < block->count; key += LANES) {
+    for (int key = 0; key < segment->count; key += LANES) {
         vec score = vec_load(scores + key);
-        if (block->mask.data) score = masked_score(score, vec_load(row_of(block->mask, row) + key));
+        if (segment->mask.data) score = masked_score(score, vec_load(row_of(segment->mask, row) + key));
         score = vec_select(first_lanes(end - key) & ~first_lanes(first - key), score, HIDDEN);
         vec_store(scores + key, score);
         top = vec_at_least(score, top);
@@ -183,21 +183,21 @@ static void merge_few(const tki_query_tile *tile, const tki_attended *state,
     }
 }
 
-static void attend_few(const tki_query_tile *tile, const tki_key_block *block,
+static void attend_few(const tki_query_tile *tile, const tki_key_segment *segment,
                        const tki_attended *state, bool is_first) {
-    _Alignas(vec) real scores[FEW_QUERIES * TKI_KEY_BLOCK], tops[LANES], totals[LANES];
+    _Alignas(vec) real scores[FEW_QUERIES * TKI_KEY_SEGMENT], tops[LANES], totals[LANES];
     real *weights = tile->work;
-    const tki_attended next = {tops, totals, weights + tile->rows * TKI_KEY_BLOCK};
+    const tki_attended next = {tops, totals, weights + tile->rows * TKI_KEY_SEGMENT};
     const tki_attended *into = is_first ? state : &next;
     if (tile->depth == 0) memset(scores, 0, sizeof scores);
-    multiply_few((few_product){block, false, tile->queries, whole_vectors(tile->depth), scores},
+    multiply_few((few_product){segment, false, tile->queries, whole_vectors(tile->depth), scores},
                  tile->rows);
     vec all_tops = ZERO, all_totals = ZERO;
     for (int row = 0; row < tile->rows; row++) {
-        const int at = row * TKI_KEY_BLOCK;
-        const vec top = vec_splat(adjust_row(tile, block, row, scores + at));
+        const int at = row * TKI_KEY_SEGMENT;
+        const vec top = vec_splat(adjust_row(tile, segment, row, scores + at));
         vec total = ZERO;
-        for (int key = 0; key < block->count; key += LANES) {
+        for (int key = 0; key < segment->count; key += LANES) {
             const vec weight = vec_exp(vec_load(scores + at + key) - shift_for(top));
             vec_store(weights + at + key, weight);
             total += weight;
@@ -208,9 +208,9 @@ static void attend_few(const tki_query_tile *tile, const tki_key_block *block,
     vec_store(into->top, all_tops);
     vec_store(into->total, all_totals);
     if (tile->careful_scale != 0)
-        weigh_carefully(tile, block, scores, weights, into->sums);
+        weigh_carefully(tile, segment, scores, weights, into->sums);
     else
-        multiply_few((few_product){block, true, weights, whole_vectors(tile->width), into->sums},
+        multiply_few((few_product){segment, true, weights, whole_vectors(tile->width), into->sums},
                      tile->rows);
     if (!is_first) merge_few(tile, state, &next);
 }

@@ -40,7 +40,7 @@ typedef struct {
     const real *b;
     real *out;
     const merge_factors *factors; /* NULL, or how to merge the sums into `out` */
-    /* A block of rows to prefetch meanwhile, and the length of each. */
+    /* A segment of rows to prefetch meanwhile, and the length of each. */
     tki_matrix upcoming;
     int64_t upcoming_bytes;
 } strip_product;
@@ -107,7 +107,7 @@ INLINE void multiply_query_vectors(const strip_product *restrict p, int vectors)
         const line_walk ahead = {(uintptr_t)p->upcoming.data + (stride ? row * stride + column : 0),
                                  stride};
         row += p->steps / STEPS_PER_LINE;
-        if (row >= TKI_KEY_BLOCK) row = 0, column += TKI_CACHE_LINE;
+        if (row >= TKI_KEY_SEGMENT) row = 0, column += TKI_CACHE_LINE;
         const int64_t left = p->height - top;
         /* Eight rows are better as two fours than as six and two ones. */
         if (left >= tall && (left != 8 || tall == 8))
@@ -130,7 +130,7 @@ NOINLINE void multiply_query_strip(const strip_product *restrict p, int vectors)
         multiply_query_vectors(p, 1);
 }
 
-/* The keys of a block that some of a strip's rows see. `first` is a multiple of LANES. */
+/* The keys of a segment that some of a strip's rows see. `first` is a multiple of LANES. */
 typedef struct {
     int first, end;
 } key_range;
@@ -161,7 +161,7 @@ INLINE vec_mask load_key_numbers(const int32_t *numbers) {
 }
 
 /* Turns the scores of a vector of rows into weights. */
-NOINLINE void weigh_query_vector(const tki_query_tile *tile, const tki_key_block *block, int row,
+NOINLINE void weigh_query_vector(const tki_query_tile *tile, const tki_key_segment *segment, int row,
                                  key_range keys, real *scores, vec *top, vec *total) {
     const int padded_end = (int)whole_vectors(keys.end);
     if (tile->softcap != 0)
@@ -169,10 +169,10 @@ NOINLINE void weigh_query_vector(const tki_query_tile *tile, const tki_key_block
                    tile->softcap);
     for (int key = keys.end; key < padded_end; key++)
         vec_store(scores + key * STRIP_QUERIES, HIDDEN);
-    if (block->mask.data) mask_query_vector(tile, block->mask, row, keys, scores);
-    if (block->first) {
-        const vec_mask first = load_key_numbers(block->first + row);
-        const vec_mask end = load_key_numbers(block->end + row);
+    if (segment->mask.data) mask_query_vector(tile, segment->mask, row, keys, scores);
+    if (segment->first) {
+        const vec_mask first = load_key_numbers(segment->first + row);
+        const vec_mask end = load_key_numbers(segment->end + row);
         for (real_int key = keys.first; key < keys.end; key++) {
             real *at = scores + key * STRIP_QUERIES;
             vec_store(at, vec_select((first <= key) & (end > key), vec_load(at), HIDDEN));
@@ -206,12 +206,12 @@ NOINLINE void weigh_query_vector(const tki_query_tile *tile, const tki_key_block
     *total = parts[0];
 }
 
-INLINE void attend_strip(const tki_query_tile *tile, const tki_key_block *block,
+INLINE void attend_strip(const tki_query_tile *tile, const tki_key_segment *segment,
                          const tki_attended *state, bool is_first, int row) {
     const int rows = (int)tki_min(tile->rows - row, STRIP_QUERIES);
     const int vectors = (rows + LANES - 1) / LANES;
-    key_range keys = {0, block->count};
-    if (block->first) keys = (key_range){block->first[row] & -LANES, block->end[row + rows - 1]};
+    key_range keys = {0, segment->count};
+    if (segment->first) keys = (key_range){segment->first[row] & -LANES, segment->end[row + rows - 1]};
     if (keys.end <= keys.first) {
         if (!is_first) return;
         keys = (key_range){0, 1};
@@ -219,16 +219,16 @@ INLINE void attend_strip(const tki_query_tile *tile, const tki_key_block *block,
     real *scores = tile->work;
     const int count = keys.end - keys.first;
     multiply_query_strip(
-        &(strip_product){tki_at(block->k, keys.first, 0).data, block->k.row_stride, sizeof(real),
+        &(strip_product){tki_at(segment->k, keys.first, 0).data, segment->k.row_stride, sizeof(real),
                          count, tile->depth, column_in_strips(tile->queries, tile->depth, row),
-                         scores + keys.first * STRIP_QUERIES, NULL, block->next_v,
-                         row ? 0 : tile->width * tki_type_size(block->next_v.type)},
+                         scores + keys.first * STRIP_QUERIES, NULL, segment->next_v,
+                         row ? 0 : tile->width * tki_type_size(segment->next_v.type)},
         vectors);
     merge_factors factors[TILE_VECTORS];
     for (int v = 0; v < vectors; v++) {
         const int at = row + v * LANES;
         vec top, total;
-        weigh_query_vector(tile, block, at, keys, scores + v * LANES, &top, &total);
+        weigh_query_vector(tile, segment, at, keys, scores + v * LANES, &top, &total);
         if (is_first) {
             vec_store((real *)state->top + at, top);
             vec_store((real *)state->total + at, total);
@@ -237,17 +237,17 @@ INLINE void attend_strip(const tki_query_tile *tile, const tki_key_block *block,
         }
     }
     multiply_query_strip(
-        &(strip_product){tki_at(block->v, keys.first, 0).data, sizeof(real), block->v.row_stride,
+        &(strip_product){tki_at(segment->v, keys.first, 0).data, sizeof(real), segment->v.row_stride,
                          tile->width, count, scores + keys.first * STRIP_QUERIES,
                          column_in_strips(state->sums, tile->width, row), is_first ? NULL : factors,
-                         block->next_k, row ? 0 : tile->depth * tki_type_size(block->next_k.type)},
+                         segment->next_k, row ? 0 : tile->depth * tki_type_size(segment->next_k.type)},
         vectors);
 }
 
-static void attend_many(const tki_query_tile *tile, const tki_key_block *block,
+static void attend_many(const tki_query_tile *tile, const tki_key_segment *segment,
                         const tki_attended *state, bool is_first) {
     for (int row = 0; row < tile->rows; row += STRIP_QUERIES)
-        attend_strip(tile, block, state, is_first, row);
+        attend_strip(tile, segment, state, is_first, row);
 }
 
 static void merge_many(const tki_query_tile *tile, const tki_attended *state,

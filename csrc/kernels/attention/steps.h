@@ -23,7 +23,7 @@ INLINE vec masked_score(vec score, vec mask) {
 /* What is taken from each score. Where all are hidden, their weights are then 0 and not NaN. */
 INLINE vec shift_for(vec top) { return vec_select(top == HIDDEN, ZERO, top); }
 
-/* By what the sums so far and those of the next block are multiplied. */
+/* By what the sums so far and those of the next segment are multiplied. */
 typedef struct {
     vec old, next;
 } merge_factors;
@@ -52,7 +52,7 @@ INLINE vec weighted_mean(vec sum, vec total) {
 INLINE vec finiteness(vec x) { return x * 0; }
 
 static void mask_from_flags(const uint8_t *restrict flags, void *restrict mask) {
-    for (int key = 0; key < TKI_KEY_BLOCK; key++)
+    for (int key = 0; key < TKI_KEY_SEGMENT; key++)
         ((real *)mask)[key] = flags[key] ? 0 : -REAL_INFINITY;
 }
 

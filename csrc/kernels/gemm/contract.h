@@ -48,7 +48,7 @@ typedef struct {
 
 typedef struct {
     int tile_rows, tile_columns;
-    int block_depth; /* the longest chain of a tile; fixed, since it decides the bits */
+    int slab_depth; /* the longest chain of a tile; fixed, since it decides the bits */
 
     /* Writes b as zero-padded panels of depth x tile_columns. It has contiguous rows, or contiguous
      * columns of a vector or more. */

@@ -10,7 +10,7 @@
 const tki_gemm_kernels TARGET_NAME(gemm) = {
     .tile_rows = TILE_ROWS,
     .tile_columns = TILE_COLUMNS,
-    .block_depth = BY_PRECISION(384, 256), /* a strip of a stays in L1 beside the stream of b */
+    .slab_depth = BY_PRECISION(384, 256), /* a strip of a stays in L1 beside the stream of b */
     .fill_panels = fill_panels,
     .multiply = multiply,
     .multiply_small = multiply_small,

@@ -42,7 +42,7 @@ INLINE bytes *riffle(int size, bytes decks[2][MAX_DECK], int count, int m, bool 
     return decks[times % 2];
 }
 
-/* The start of a block that would stick out is moved back, so that it overlaps the one before. */
+/* The start of a patch that would stick out is moved back, so that it overlaps the one before. */
 INLINE int64_t inside(int64_t start, int64_t length, int64_t total) {
     return tki_min(start, total - length);
 }

@@ -53,9 +53,9 @@ INLINE void riffle(int size, vec deck[LANES], int count, bool inverse) {
     }
 }
 
-/* Transposes rows x columns, within a block of `height` by `width`. One of those is a vector's
+/* Transposes rows x columns, within a patch of `height` by `width`. One of those is a vector's
  * worth, and the other that or half. `to` has contiguous rows, and `from` contiguous columns. */
-INLINE void transpose_block(int size, int height, int width, int64_t rows, int64_t columns,
+INLINE void transpose_patch(int size, int height, int width, int64_t rows, int64_t columns,
                             const char *from, int64_t column_stride, char *to, int64_t row_stride) {
     const int side = VECTOR_BYTES / size;
     const unsigned of_column = lanes_of(size, rows), of_row = lanes_of(size, columns);
@@ -84,7 +84,7 @@ INLINE void transpose_block(int size, int height, int width, int64_t rows, int64
     }
 }
 
-INLINE void transpose_blocks(int size, int height, int width, int64_t rows, int64_t columns,
+INLINE void transpose_patches(int size, int height, int width, int64_t rows, int64_t columns,
                              tki_matrix from, tki_matrix to) {
     const bool is_square = height == width;
     for (int64_t top = 0; top < rows; top += height)
@@ -98,10 +98,10 @@ INLINE void transpose_blocks(int size, int height, int width, int64_t rows, int6
                     prefetch(source, (4 * width + i * width / 8) * from.column_stride);
             }
             if (is_square && top + height <= rows && left + width <= columns)
-                transpose_block(size, height, width, height, width, source, from.column_stride,
+                transpose_patch(size, height, width, height, width, source, from.column_stride,
                                 target, to.row_stride);
             else
-                transpose_block(size, height, width, tki_min(height, rows - top),
+                transpose_patch(size, height, width, tki_min(height, rows - top),
                                 tki_min(width, columns - left), source, from.column_stride, target,
                                 to.row_stride);
         }
@@ -110,11 +110,11 @@ INLINE void transpose_blocks(int size, int height, int width, int64_t rows, int6
 INLINE void transpose(int size, int64_t rows, int64_t columns, tki_matrix from, tki_matrix to) {
     const int side = VECTOR_BYTES / size;
     if (columns <= side / 2)
-        transpose_blocks(size, side, side / 2, rows, columns, from, to);
+        transpose_patches(size, side, side / 2, rows, columns, from, to);
     else if (rows <= side / 2)
-        transpose_blocks(size, side / 2, side, rows, columns, from, to);
+        transpose_patches(size, side / 2, side, rows, columns, from, to);
     else
-        transpose_blocks(size, side, side, rows, columns, from, to);
+        transpose_patches(size, side, side, rows, columns, from, to);
 }
 
 INLINE vec load_bytes(const char *p) {

@@ -71,12 +71,12 @@ INLINE void piece_slopes(int degree, vec t, vec slope[4]) {
     }
 }
 
-/* Digit `dim` of the block's columns, or -1 where they run through all of its values. */
-static void fixed_digits(const tki_basis_block *block, int digits[TKI_MAX_SPLINE_DIMS]) {
-    int base = block->spline->degree + 1, rest = (int)block->high_digits;
-    for (int dim = 0; dim < block->spline->dims; dim++) {
-        digits[dim] = dim < block->low_dims ? -1 : rest % base;
-        if (dim >= block->low_dims) rest /= base;
+/* Digit `dim` of the chunk's columns, or -1 where they run through all of its values. */
+static void fixed_digits(const tki_basis_chunk *chunk, int digits[TKI_MAX_SPLINE_DIMS]) {
+    int base = chunk->spline->degree + 1, rest = (int)chunk->high_digits;
+    for (int dim = 0; dim < chunk->spline->dims; dim++) {
+        digits[dim] = dim < chunk->low_dims ? -1 : rest % base;
+        if (dim >= chunk->low_dims) rest /= base;
     }
 }
 
@@ -89,13 +89,13 @@ INLINE words load_words(const int32_t *p) {
 INLINE void store_words(int32_t *p, words x) { memcpy(p, &x, sizeof x); }
 
 /* Multiplies the `columns` products so far by one more dimension's factors. */
-INLINE void expand_dimension(const tki_basis_block *block, int degree, int dim, int digit,
+INLINE void expand_dimension(const tki_basis_chunk *chunk, int degree, int dim, int digit,
                              int64_t columns, uint32_t place) {
-    const tki_spline spline = *block->spline;
-    const int64_t stride = block->stride, edges = block->edges;
-    const real *pseudo = (const real *)block->pseudo + dim * stride;
-    real *basis = block->basis;
-    int32_t *index = block->weight_index;
+    const tki_spline spline = *chunk->spline;
+    const int64_t stride = chunk->stride, edges = chunk->edges;
+    const real *pseudo = (const real *)chunk->pseudo + dim * stride;
+    real *basis = chunk->basis;
+    int32_t *index = chunk->weight_index;
     for (int64_t edge = 0; edge < edges; edge += LANES) {
         location where = locate(&spline, dim, vec_load(pseudo + edge));
         vec factor[4];
@@ -119,35 +119,35 @@ INLINE void expand_dimension(const tki_basis_block *block, int degree, int dim, 
     }
 }
 
-static void spline_basis(const tki_basis_block *block) {
-    const tki_spline *spline = block->spline;
+static void spline_basis(const tki_basis_chunk *chunk) {
+    const tki_spline *spline = chunk->spline;
     int digits[TKI_MAX_SPLINE_DIMS];
-    fixed_digits(block, digits);
-    for (int64_t edge = 0; spline->dims == 0 && edge < block->edges; edge++) {
-        ((real *)block->basis)[edge] = 1;
-        block->weight_index[edge] = 0;
+    fixed_digits(chunk, digits);
+    for (int64_t edge = 0; spline->dims == 0 && edge < chunk->edges; edge++) {
+        ((real *)chunk->basis)[edge] = 1;
+        chunk->weight_index[edge] = 0;
     }
     int64_t columns = 1;
     uint32_t place = 1;
     for (int dim = 0; dim < spline->dims; dim++) {
         switch (spline->degree) {
-        case 1: expand_dimension(block, 1, dim, digits[dim], columns, place); break;
-        case 2: expand_dimension(block, 2, dim, digits[dim], columns, place); break;
-        default: expand_dimension(block, 3, dim, digits[dim], columns, place);
+        case 1: expand_dimension(chunk, 1, dim, digits[dim], columns, place); break;
+        case 2: expand_dimension(chunk, 2, dim, digits[dim], columns, place); break;
+        default: expand_dimension(chunk, 3, dim, digits[dim], columns, place);
         }
         if (digits[dim] < 0) columns *= spline->degree + 1;
         place *= spline->size[dim];
     }
 }
 
-/* The sum over the block's columns of grad_basis times one factor from each dimension. The highest
+/* The sum over the chunk's columns of grad_basis times one factor from each dimension. The highest
  * digit is summed out first, so each dimension leaves fewer columns. */
-INLINE vec contract(const tki_basis_block *block, int degree, const int *digits,
+INLINE vec contract(const tki_basis_chunk *chunk, int degree, const int *digits,
                     const vec *const *factors, int64_t columns, int64_t edge) {
     vec sums[TKI_BASIS_COLUMNS];
     for (int64_t s = 0; s < columns; s++)
-        sums[s] = vec_load((const real *)block->basis + s * block->stride + edge);
-    for (int dim = block->low_dims - 1; dim >= 0; dim--) {
+        sums[s] = vec_load((const real *)chunk->basis + s * chunk->stride + edge);
+    for (int dim = chunk->low_dims - 1; dim >= 0; dim--) {
         columns /= degree + 1;
         for (int64_t s = 0; s < columns; s++) {
             sums[s] *= factors[dim][0];
@@ -156,41 +156,41 @@ INLINE vec contract(const tki_basis_block *block, int degree, const int *digits,
             }
         }
     }
-    for (int dim = block->low_dims; dim < block->spline->dims; dim++)
+    for (int dim = chunk->low_dims; dim < chunk->spline->dims; dim++)
         sums[0] *= factors[dim][digits[dim]];
     return sums[0];
 }
 
-INLINE void backward_of_degree(const tki_basis_block *block, int degree) {
-    const tki_spline *spline = block->spline;
+INLINE void backward_of_degree(const tki_basis_chunk *chunk, int degree) {
+    const tki_spline *spline = chunk->spline;
     int digits[TKI_MAX_SPLINE_DIMS];
-    fixed_digits(block, digits);
+    fixed_digits(chunk, digits);
     int64_t columns = 1;
-    for (int dim = 0; dim < block->low_dims; dim++) columns *= degree + 1;
-    for (int64_t edge = 0; edge < block->edges; edge += LANES) {
+    for (int dim = 0; dim < chunk->low_dims; dim++) columns *= degree + 1;
+    for (int64_t edge = 0; edge < chunk->edges; edge += LANES) {
         vec t[TKI_MAX_SPLINE_DIMS], values[TKI_MAX_SPLINE_DIMS][4], slopes[4];
         const vec *factors[TKI_MAX_SPLINE_DIMS];
         for (int dim = 0; dim < spline->dims; dim++) {
-            const real *pseudo = (const real *)block->pseudo + dim * block->stride + edge;
+            const real *pseudo = (const real *)chunk->pseudo + dim * chunk->stride + edge;
             t[dim] = locate(spline, dim, vec_load(pseudo)).t;
             pieces(degree, t[dim], values[dim]);
             factors[dim] = values[dim];
         }
         for (int dim = 0; dim < spline->dims; dim++) {
-            real *grad = (real *)block->grad_pseudo + dim * block->stride + edge;
+            real *grad = (real *)chunk->grad_pseudo + dim * chunk->stride + edge;
             piece_slopes(degree, t[dim], slopes);
             factors[dim] = slopes;
-            vec slope = contract(block, degree, digits, factors, columns, edge);
+            vec slope = contract(chunk, degree, digits, factors, columns, edge);
             factors[dim] = values[dim];
             vec_store(grad, vec_fma(slope, vec_splat(span_of(spline, dim)), vec_load(grad)));
         }
     }
 }
 
-static void spline_basis_backward(const tki_basis_block *block) {
-    switch (block->spline->degree) {
-    case 1: backward_of_degree(block, 1); break;
-    case 2: backward_of_degree(block, 2); break;
-    default: backward_of_degree(block, 3);
+static void spline_basis_backward(const tki_basis_chunk *chunk) {
+    switch (chunk->spline->degree) {
+    case 1: backward_of_degree(chunk, 1); break;
+    case 2: backward_of_degree(chunk, 2); break;
+    default: backward_of_degree(chunk, 3);
     }
 }

@@ -18,7 +18,7 @@ typedef struct {
     int64_t num_splines, num_weights;
 } tki_spline;
 
-/* Some columns of the basis, for a block of edges. Arrays have one padded row for each dimension
+/* Some columns of the basis, for a chunk of edges. Arrays have one padded row for each dimension
  * or column, and an element in it for each edge. Any pseudo is safe, but only a checked one gives
  * indices in range. */
 typedef struct {
@@ -32,7 +32,7 @@ typedef struct {
     void *basis;           /* written; read as its gradient by the backward kernel */
     int32_t *weight_index; /* written; unused by the backward kernel */
     void *grad_pseudo;     /* added to by the backward kernel */
-} tki_basis_block;
+} tki_basis_chunk;
 
 /* Row r of the result is the sum of coefficient * source_scale * x[source] over its terms. */
 typedef struct {
@@ -78,8 +78,8 @@ typedef struct {
 typedef struct {
     /* Whether every x is in [low, high], which NaN is not. */
     bool (*all_within)(int64_t count, const void *x, double low, double high);
-    void (*spline_basis)(const tki_basis_block *block);
-    void (*spline_basis_backward)(const tki_basis_block *block);
+    void (*spline_basis)(const tki_basis_chunk *chunk);
+    void (*spline_basis_backward)(const tki_basis_chunk *chunk);
 
     void (*sum_rows)(const tki_row_sums *sums);
     /* dots[positions[r]] = a[r] . b[r] */
