@@ -12,8 +12,9 @@ from harness import Array, Call, Case, best_medians, normal
 from peers import ORT, ort_graph
 
 import tensorkit as tk
+from tensorkit._native import _tensorkit
 
-FORMATS = ("q8_0", "q5_0", "q4_0", "q6_k", "q4_k")
+FORMATS = [name for _, name, *_ in _tensorkit.formats()]
 LAYERS = ((576, 1536), (2048, 2048), (4096, 4096))
 
 

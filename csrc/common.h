@@ -44,15 +44,35 @@ static inline int64_t tki_clamp(int64_t value, int64_t low, int64_t high) {
 static inline int64_t tki_ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); }
 static inline int64_t tki_round_up(int64_t a, int64_t b) { return tki_ceil_div(a, b) * b; }
 
-/* Where part `index` starts, when `total` is cut into parts that differ by at most one. */
-static inline int64_t tki_part_start(int64_t total, int64_t parts, int64_t index) {
-    return total / parts * index + tki_min(index, total % parts);
+/* Of sizes. An overflow gives INT64_MAX, which no allocation meets. */
+static inline int64_t tki_times(int64_t a, int64_t b) {
+    int64_t product;
+    return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
+}
+
+/* From `first` up to, but not including, `end`. */
+typedef struct {
+    int64_t first, end;
+} tki_range;
+
+static inline int64_t tki_length(tki_range range) { return range.end - range.first; }
+
+#define TKI_FOR(index, range)                                                                      \
+    for (int64_t index = (range).first, index##_end = (range).end; index < index##_end; index++)
+
+/* Part `index`, when `total` is cut into parts that differ by at most one. */
+static inline tki_range tki_part(int64_t total, int64_t parts, int64_t index) {
+    if (parts == 1) return (tki_range){0, total};
+    const int64_t first = total / parts * index + tki_min(index, total % parts);
+    return (tki_range){first, first + total / parts + (index < total % parts)};
 }
 
 /* The same in whole units, but for the end of the last part. */
-static inline int64_t tki_unit_start(int64_t total, int64_t unit, int64_t parts, int64_t index) {
-    if (index == 0 || index == parts) return index ? total : 0;
-    return tki_part_start(tki_ceil_div(total, unit), parts, index) * unit;
+static inline tki_range tki_part_in_units(int64_t total, int64_t unit, int64_t parts,
+                                          int64_t index) {
+    if (parts == 1) return (tki_range){0, total};
+    const tki_range units = tki_part(tki_ceil_div(total, unit), parts, index);
+    return (tki_range){tki_min(units.first * unit, total), tki_min(units.end * unit, total)};
 }
 
 static inline uint32_t tki_little_endian(uint32_t bits) {

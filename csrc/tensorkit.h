@@ -101,6 +101,18 @@ typedef struct tk_context tk_context;
  * Threads start with the first large call. */
 TK_API tk_status tk_context_create(int num_threads, tk_context **ctx);
 
+/* An application's own threads. A tk_parallel_for calls body(argument, index) once for each index
+ * below `count`, and returns when all of those calls have. They may run on any threads and in any
+ * order, even one after another: none waits for another. */
+typedef void tk_thread_body(void *argument, int index);
+typedef void tk_parallel_for(void *host, int count, tk_thread_body *body, void *argument);
+
+/* tk_context_create for a context that runs on `parallel_for`, which is given `host` and a count of
+ * at most num_threads. Results are the same bits as on a pool. A forked child has none of the
+ * application's threads, so there the context starts a pool instead. */
+TK_API tk_status tk_context_create_hosted(int num_threads, tk_parallel_for *parallel_for,
+                                          void *host, tk_context **ctx);
+
 /* Stops the context's threads and frees it. NULL is ignored. */
 TK_API void tk_context_destroy(tk_context *ctx);
 
@@ -109,7 +121,7 @@ TK_API void tk_context_destroy(tk_context *ctx);
 TK_API tk_status tk_set_num_threads(int num_threads);
 
 /* The default context's threads. Until set: TENSORKIT_NUM_THREADS, else OMP_NUM_THREADS, else the
- * CPUs that the affinity mask and the cgroup quota allow. */
+ * physical cores that the process's affinity mask and cgroup quota allow. */
 TK_API int tk_get_num_threads(void);
 
 /* The library's TENSORKIT_VERSION. This and the next two return static strings. */

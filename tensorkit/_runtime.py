@@ -32,8 +32,9 @@ def set_num_threads(n: int) -> None:
 def get_num_threads() -> int:
     """How many threads a call may use.
 
-    Until it is set: `TENSORKIT_NUM_THREADS`, else `OMP_NUM_THREADS`, else the CPUs that the
-    affinity mask and the cgroup quota allow.
+    Until it is set: `TENSORKIT_NUM_THREADS`, else `OMP_NUM_THREADS`, else the physical cores that
+    the affinity mask and the cgroup quota allow. Calls from torch, or with a tensor, follow
+    `torch.set_num_threads` instead, unless `set_num_threads` or `TENSORKIT_NUM_THREADS` has set it.
     """
     return _tensorkit.get_num_threads()
 

@@ -1,7 +1,5 @@
 """Lets threadpoolctl see and limit the library's threads. Importing this registers it."""
 
-from typing import Any
-
 import threadpoolctl
 
 from ._native import _tensorkit
@@ -17,8 +15,8 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     def get_num_threads(self) -> int:
         return int(self.dynlib.tk_get_num_threads())
 
-    def set_num_threads(self, num_threads: int) -> Any:
-        return self.dynlib.tk_set_num_threads(min(int(num_threads), MAX_THREADS))
+    def set_num_threads(self, num_threads: int) -> None:
+        _tensorkit.limit_threads(min(int(num_threads), MAX_THREADS))
 
     def get_version(self) -> str:
         return _tensorkit.version()

@@ -65,6 +65,11 @@ cdef extern from "tensorkit.h" nogil:
     ctypedef struct tk_context
 
     tk_status tk_context_create(int num_threads, tk_context **ctx)
+    ctypedef void tk_thread_body(void *argument, int index) noexcept nogil
+    ctypedef void tk_parallel_for(
+        void *host, int count, tk_thread_body *body, void *argument) noexcept nogil
+    tk_status tk_context_create_hosted(
+        int num_threads, tk_parallel_for *parallel_for, void *host, tk_context **ctx)
     void tk_context_destroy(tk_context *ctx)
     tk_status tk_set_num_threads(int num_threads)
     int tk_get_num_threads()

@@ -63,7 +63,8 @@ tk_status tk_prepack(tk_context *ctx, tk_trans trans_b, int64_t k, int64_t n, co
     tki_require_enum(&call, type_packed, TK_BF16, TK_ERR_DTYPE);
     tki_require_pointer(&call, packed);
     if (!tki_accepts(&call)) return call.status;
-    return tki_finish(&call, tk_private_prepack(ctx, plain, type_packed, packed));
+    return tki_finish(&call, tk_private_prepack(ctx, plain, type_packed, TK_UNQUANTIZED,
+                                                TK_COMPUTE_FLOAT32, packed));
 }
 
 tk_status tk_gemm_prepacked(tk_context *ctx, tk_trans trans_a, int64_t m, double alpha,

@@ -1,20 +1,19 @@
 /* The public functions of quantised weights. */
-#include "../gemm/gemm.h"
-#include "../gemm/quantize.h"
+#include "../packed/prepack.h"
+#include "../packed/quantize.h"
 #include "call.h"
 
-extern const tki_kernels tki_portable_f32;
-
-/* Sizes are the same in every table, and this one is there even if TENSORKIT_ISA is bad. */
-static const tki_format *known(tk_format format) {
-    return (unsigned)format < TKI_NUM_FORMATS ? tki_portable_f32.formats->formats[format] : NULL;
+int tk_block_weights(tk_format format) {
+    return tk_private_format(format) ? tk_private_format(format)->weights : 0;
 }
 
-int tk_block_weights(tk_format format) { return known(format) ? known(format)->weights : 0; }
-int tk_block_bytes(tk_format format) { return known(format) ? known(format)->bytes : 0; }
+int tk_block_bytes(tk_format format) {
+    return tk_private_format(format) ? tk_private_format(format)->bytes : 0;
+}
 
 static bool require_format(tki_call *call, tk_format format) {
-    return tki_require(call, known(format), TK_ERR_ARGUMENT, "format is unknown: %d", (int)format);
+    return tki_require(call, tk_private_format(format), TK_ERR_ARGUMENT, "format is unknown: %d",
+                       (int)format);
 }
 
 /* `rows` rows of k weights each. */
@@ -33,9 +32,10 @@ static const tk_view *blocks_argument(tki_call *call, tki_access access, tk_form
 
 static tk_status finish_quantizing(tki_call *call, const char *name, tk_format format,
                                    tk_status status) {
+    const tki_format *known = tk_private_format(format);
     tki_require(call, status != TK_ERR_ARGUMENT, status,
-                "%s holds NaN or a value outside [%g, %g], the range of %s", name,
-                known(format)->lowest, known(format)->highest, known(format)->name);
+                "%s holds NaN or a value outside [%g, %g], the range of %s", name, known->lowest,
+                known->highest, known->name);
     return tki_finish(call, status);
 }
 
@@ -87,5 +87,5 @@ tk_status tk_prepack_quantized(tk_context *ctx, tk_format format, tk_compute com
     tki_require_pointer(&call, packed);
     if (!tki_accepts(&call)) return call.status;
     return finish_quantizing(&call, "b", format,
-                             tk_private_prepack_quantized(ctx, format, compute, in, packed));
+                             tk_private_prepack(ctx, in, TK_F32, format, compute, packed));
 }

@@ -7,33 +7,22 @@
 
 #include "tile.h"
 
-/* A task is worth handing out from about this time on. */
-enum { TASK_NANOSECONDS = 4000 };
-
 enum { KEPT_BYTES_PER_THREAD = 4 << 20 };
 
 typedef struct {
     tki_attention call;
     int64_t tiles, tasks;
-    char *workers;
-    int64_t worker_bytes;
 
     /* For keys that are shared out: each tile has `segments` states, from `first_key` on. */
     int64_t first_key, segments, state_bytes;
     char *states;
 } attention_job;
 
-static void equip(tki_attention_tile *tile, const attention_job *job, int worker) {
-    tki_take_tile_buffers(tile, &job->call,
-                          &(tki_arena){job->workers + worker * job->worker_bytes});
-}
-
-static void run_tiles(void *argument, int64_t task, int worker) {
+static void run_tiles(void *argument, int64_t task, tki_arena scratch) {
     const attention_job *job = argument;
     tki_attention_tile tile;
-    equip(&tile, job, worker);
-    const int64_t end = tki_part_start(job->tiles, job->tasks, task + 1);
-    for (int64_t number = tki_part_start(job->tiles, job->tasks, task); number < end; number++) {
+    tki_take_tile_buffers(&tile, &job->call, &scratch);
+    TKI_FOR (number, tki_part(job->tiles, job->tasks, task)) {
         tki_place_tile(&tile, number);
         tki_attend_all(&tile);
         tki_finish_tile(&tile);
@@ -46,21 +35,19 @@ static tki_attended kept_state(const attention_job *job, int64_t unit) {
 
 /* The first key of a tile's segment, or -1 if the tile sees none of that segment. */
 static int64_t key_of_segment(const attention_job *job, const tki_attention_tile *tile,
-                            int64_t segment) {
+                              int64_t segment) {
     const int64_t key = job->first_key + segment * TKI_KEY_SEGMENT;
     return key >= tki_segment_start(tile->first_key) && key < tile->end_key ? key : -1;
 }
 
-static void run_segments(void *argument, int64_t task, int worker) {
+static void run_segments(void *argument, int64_t task, tki_arena scratch) {
     const attention_job *job = argument;
     tki_attention_tile tile;
-    equip(&tile, job, worker);
-    const int64_t units = job->tiles * job->segments;
-    const int64_t start = tki_part_start(units, job->tasks, task);
-    const int64_t end = tki_part_start(units, job->tasks, task + 1);
-    for (int64_t unit = start; unit < end; unit++) {
+    tki_take_tile_buffers(&tile, &job->call, &scratch);
+    const tki_range units = tki_part(job->tiles * job->segments, job->tasks, task);
+    TKI_FOR (unit, units) {
         const int64_t segment = unit % job->segments;
-        if (unit == start || segment == 0) {
+        if (unit == units.first || segment == 0) {
             tki_place_tile(&tile, unit / job->segments);
             tki_load_queries(&tile);
         }
@@ -70,10 +57,10 @@ static void run_segments(void *argument, int64_t task, int worker) {
     }
 }
 
-static void merge_segments(void *argument, int64_t number, int worker) {
+static void merge_segments(void *argument, int64_t number, tki_arena scratch) {
     const attention_job *job = argument;
     tki_attention_tile tile;
-    equip(&tile, job, worker);
+    tki_take_tile_buffers(&tile, &job->call, &scratch);
     tki_place_tile(&tile, number);
     bool is_first = true;
     for (int64_t segment = 0; segment < job->segments; segment++) {
@@ -154,26 +141,24 @@ tk_status tk_private_attention(tk_context *ctx, const tk_view *q, const tk_view 
     consider_sharing_keys(&job, threads);
     const int64_t units = job.tiles * tki_max(job.segments, 1);
     threads = (int)tki_min(threads, units);
-    const double worthwhile = fmax(nanoseconds / TASK_NANOSECONDS, threads);
+    const double worthwhile = fmax(nanoseconds / TKI_TIME.attention_task, threads);
     job.tasks = threads == 1 ? 1 : (int64_t)fmin((double)units, worthwhile);
     if (job.segments) job.tasks = tki_min(job.tasks, 4 * threads);
 
-    tki_arena worker = {0};
-    tki_take_tile_buffers(&(tki_attention_tile){0}, &job.call, &worker);
-    job.worker_bytes = worker.used;
+    tki_arena sizing = {0};
+    tki_take_tile_buffers(&(tki_attention_tile){0}, &job.call, &sizing);
     int64_t total = 0;
-    tki_reserve(&total, threads, job.worker_bytes);
+    tki_workers workers = tki_reserve_workers(&total, threads, sizing.used);
     const int64_t states_at = tki_reserve(&total, job.tiles * job.segments, job.state_bytes);
-    job.workers = tki_scratch_acquire(total);
-    if (!job.workers) return TK_ERR_MEMORY;
-    job.states = job.workers + states_at;
+    if (!(workers.scratch = tki_scratch_acquire(total))) return TK_ERR_MEMORY;
+    job.states = workers.scratch + states_at;
 
-    tki_parallel_for(team, threads, job.tasks, job.segments ? run_segments : run_tiles, &job);
+    tki_run_pass(team, workers, job.tasks, job.segments ? run_segments : run_tiles, &job);
     if (job.segments) {
-        const double merging = (double)(units * job.state_bytes) * 0.1;
-        tki_parallel_for(team, (int)tki_min(threads, tki_threads_for(team, merging)), job.tiles,
-                         merge_segments, &job);
+        const double merging = (double)(units * job.state_bytes) * TKI_TIME.merged_attention_byte;
+        tki_run_pass(team, tki_at_most(workers, tki_threads_for(team, merging)), job.tiles,
+                     merge_segments, &job);
     }
-    tki_scratch_release(job.workers);
+    tki_release_workers(workers);
     return TK_OK;
 }

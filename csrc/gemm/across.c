@@ -9,8 +9,7 @@ static bool is_by_row(const tki_gemm *g) { return g->m >= LEAST_ROWS; }
 
 bool tki_suits_across(const tki_gemm *g, bool has_rival) {
     const tk_prepacked *packed = g->prepacked;
-    if (g->k > TKI_SHORT_DEPTH || (packed && (packed->format || g->n > packed->panel_columns)))
-        return false;
+    if (g->k > TKI_SHORT_DEPTH || (packed && !tki_is_one_panel(packed))) return false;
     if (has_rival && (is_by_row(g) ? g->n > 1 || g->k > 4 : g->m * g->n > 4 || g->k > 4))
         return false;
     /* The tile wastes most of its lanes on a narrow b, but moves a and c less. */
@@ -53,11 +52,11 @@ void tki_plan_across(tki_gemm *g, tki_team *team) {
     const int64_t fitting = tki_tuning_table().l1_bytes / 2 / (elements * g->kernels->size);
     g->across.chunk =
         tki_min(tki_max(fitting / step, 1) * step, tki_padded(g->kernels, across.size));
-    g->threads = tki_threads_for(team, (double)g->items * (double)elements * 0.15);
+    const int threads =
+        tki_threads_for(team, (double)g->items * (double)elements * TKI_TIME.across_element);
     tki_arena sizing = {0};
     take_buffers(&sizing, g);
-    g->worker_bytes = sizing.used;
-    g->scratch_bytes = g->threads * g->worker_bytes;
+    g->workers = tki_reserve_workers(&g->scratch_bytes, threads, sizing.used);
 }
 
 /* Between `count` matrices that are `stride` apart, and the rows of a buffer. */
@@ -79,24 +78,22 @@ typedef struct {
     int64_t chunks_in_axis, num_chunks, num_tasks;
 } across_job;
 
-static void multiply_chunks(void *argument, int64_t task, int worker) {
+static void multiply_chunks(void *argument, int64_t task, tki_arena scratch) {
     const across_job *job = argument;
     const tki_gemm *g = job->g;
     const tki_batch_axis axis = g->batch[0];
     const tk_prepacked *packed = g->prepacked;
     const int64_t chunk = g->across.chunk, row = g->n * chunk;
-    char *scratch = memset(g->scratch + worker * g->worker_bytes, 0, g->worker_bytes);
-    const buffers b = take_buffers(&(tki_arena){scratch}, g);
+    const buffers b = take_buffers(&scratch, g);
+    memset(scratch.memory, 0, scratch.used);
     const tki_epilogue epilogue = {g->alpha, g->beta, g->has_bias ? b.bias : NULL, g->activation};
     if (g->has_bias) exchange(g, 1, g->n, chunk, g->bias, 0, b.bias, true);
     const char *loaded_b = NULL;
-    const int64_t end = tki_part_start(job->num_chunks, job->num_tasks, task + 1);
-    for (int64_t number = tki_part_start(job->num_chunks, job->num_tasks, task); number < end;
-         number++) {
+    TKI_FOR (number, tki_part(job->num_chunks, job->num_tasks, task)) {
         const int64_t first = number % job->chunks_in_axis * chunk,
                       count = tki_min(chunk, axis.size - first);
         tki_item item = tki_item_at(g, number / job->chunks_in_axis * axis.size + first);
-        if (packed) item.b = tki_dense(packed->panels, packed->type, packed->panel_columns);
+        if (packed) item.b = tki_only_panel(packed);
         exchange(g, g->m, g->k, count, item.a, axis.a_stride, b.a, true);
         if (axis.b_stride || item.b.data != loaded_b)
             exchange(g, g->k, g->n, axis.b_stride ? count : chunk, item.b, axis.b_stride, b.b,
@@ -113,6 +110,6 @@ static void multiply_chunks(void *argument, int64_t task, int worker) {
 void tki_run_across(const tki_gemm *g, tki_team *team) {
     across_job job = {g, tki_ceil_div(g->batch[0].size, g->across.chunk)};
     job.num_chunks = job.chunks_in_axis * (g->items / g->batch[0].size);
-    job.num_tasks = tki_tasks_for(g->threads, tki_ceil_div(job.num_chunks, 4));
-    tki_parallel_for(team, g->threads, job.num_tasks, multiply_chunks, &job);
+    job.num_tasks = tki_tasks_for(g->workers.threads, tki_ceil_div(job.num_chunks, 4));
+    tki_run_pass(team, g->workers, job.num_tasks, multiply_chunks, &job);
 }

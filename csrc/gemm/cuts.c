@@ -16,7 +16,7 @@ enum {
     MAX_STAGED_COLUMNS = 512,
     /* More tasks balance better, but each reads its part of b again. */
     MAX_TASKS_PER_THREAD = 32,
-    TASK_NANOSECONDS = 15000,
+
     /* A result this small is cut along k, and this many of its slabs' sums wait to be added. */
     SMALL_RESULT = 4096,
     WAITING_SUMS = 1 << 17,
@@ -32,7 +32,7 @@ static void choose_tile_slabs(tki_gemm *g) {
                        g->a.row_stride == kernels->size && g->a.column_stride % 1024 != 0;
     if (g->a.type == kernels->type && (small || seldom_read)) g->stages_a = false;
     g->slab_depth =
-        g->prepacked ? g->prepacked->slab_depth : tki_slab_depth(kernels, g->k, false);
+        g->prepacked ? g->prepacked->kernel.slab_depth : tki_slab_depth(kernels, g->k, false);
     const int64_t step =
         g->column_unit * (g->m <= 2 ? tki_ceil_div(8 * kernels->lanes, g->column_unit) : 1);
     if (g->n <= step) {
@@ -52,8 +52,8 @@ static void choose_slabs(tki_gemm *g) {
     const tki_kernels *kernels = g->kernels;
     g->row_unit = kernels->gemm->tile_rows;
     g->column_unit = kernels->gemm->tile_columns;
-    if (g->prepacked && !g->prepacked->format)
-        g->column_unit = tki_max(g->prepacked->panel_columns, g->column_unit);
+    if (g->prepacked && g->prepacked->kernel.plain_panels)
+        g->column_unit = tki_max(g->prepacked->kernel.panel_columns, g->column_unit);
     g->stages_c = !tki_is_ready(kernels, g->c);
     g->stages_a = g->k && !tki_is_ready(kernels, g->a);
     if (g->method == TKI_STREAMED || g->method == TKI_NO_SUMS) {
@@ -61,7 +61,7 @@ static void choose_slabs(tki_gemm *g) {
         g->slab_columns = STREAMED_COLUMNS;
     } else if (g->method == TKI_DOTS) {
         g->slab_depth =
-            g->prepacked ? g->prepacked->slab_depth : tki_slab_depth(kernels, g->k, true);
+            g->prepacked ? g->prepacked->kernel.slab_depth : tki_slab_depth(kernels, g->k, true);
         g->slab_columns = g->column_unit = g->n;
         g->row_unit = 4;
     } else {
@@ -75,7 +75,8 @@ static double nanoseconds_of(const tki_gemm *g) {
     double padded_n = g->method == TKI_DOTS ? n : (double)tki_padded(g->kernels, g->n);
     double per_output = tki_pointwise_nanoseconds_per_byte(g->kernels, g->activation);
     return (double)g->items * (tki_product_nanoseconds(g->kernels, m * padded_n * k) +
-                               (m + n) * k * size * 0.02 + m * n * size * per_output + 50);
+                               (m + n) * k * size * TKI_TIME.operand_byte +
+                               m * n * size * per_output + TKI_TIME.batch_item);
 }
 
 static int64_t longest_part(int64_t size, int64_t unit, int64_t parts) {
@@ -83,23 +84,24 @@ static int64_t longest_part(int64_t size, int64_t unit, int64_t parts) {
 }
 
 /* The time that the busiest thread needs, in multiply-adds for each step of k. Each piece reads its
- * b once, and its a once for each slab of columns. Threads never run quite alike, so the last one
- * also finishes part of a piece late. */
+ * b once, and its a once for each slab of columns. */
 static double cost_of_cut(const tki_gemm *g, int64_t row_parts, int64_t column_parts) {
     const int64_t pieces = g->items * row_parts * column_parts;
     const int64_t widest = longest_part(g->n, g->column_unit, column_parts);
     const double rows = (double)longest_part(g->m, g->row_unit, row_parts),
                  columns = (double)widest;
-    const double b_cost = g->method == TKI_B_COPIED || g->method == TKI_B_WIDENED ? 14 : 4;
-    const double a_cost =
-        (g->stages_a ? 14 : 0) + 3 * (double)tki_ceil_div(widest, g->slab_columns);
-    /* At the end of a row of c, the CPU's prefetcher takes lines that another thread is writing. */
-    const double c_cost = column_parts > 1 ? 2000 / (double)tki_max(g->k, 1) : 0;
+    const double b_cost = g->method == TKI_B_COPIED || g->method == TKI_B_WIDENED
+                              ? TKI_PIECE_COST.copied
+                              : TKI_PIECE_COST.read_b;
+    const double a_cost = (g->stages_a ? TKI_PIECE_COST.copied : 0) +
+                          TKI_PIECE_COST.reread_a * (double)tki_ceil_div(widest, g->slab_columns);
+    const double c_cost =
+        column_parts > 1 ? TKI_PIECE_COST.shared_row_end / (double)tki_max(g->k, 1) : 0;
     const double largest = rows * (columns + a_cost + c_cost) + b_cost * columns;
     const double fill =
         (double)g->m / (rows * (double)row_parts) * (double)g->n / (columns * (double)column_parts);
-    const double rounds = (double)tki_ceil_div(pieces, g->threads);
-    return largest * (1 + (rounds - 1) * fill + 0.4);
+    const double rounds = (double)tki_ceil_div(pieces, g->workers.threads);
+    return largest * (1 + (rounds - 1) * fill + TKI_PIECE_COST.lateness);
 }
 
 /* Tries cuts into about `pieces`, from the least one up, and keeps the cheapest. */
@@ -126,7 +128,7 @@ static void cut_into_tasks(tki_gemm *g, double nanoseconds) {
     const int64_t least_columns = g->column_parts =
         g->n <= columns ? 1 : tki_ceil_div(g->n, columns);
     g->num_tasks = 1;
-    if (g->threads == 1) return;
+    if (g->workers.threads == 1) return;
 
     /* A b that is read along its rows, where it lies, is read fastest in the widest pieces. */
     const int most_turns =
@@ -135,30 +137,31 @@ static void cut_into_tasks(tki_gemm *g, double nanoseconds) {
             : MAX_TASKS_PER_THREAD;
     double best = INFINITY;
     for (int turns = 1; turns <= most_turns; turns *= 2) {
-        if (turns > 1 && nanoseconds < (double)turns * g->threads * TASK_NANOSECONDS) break;
-        try_cuts(g, least_rows, least_columns, tki_ceil_div(turns * g->threads, g->items), &best);
+        if (turns > 1 && nanoseconds < (double)turns * g->workers.threads * TKI_TIME.piece_task)
+            break;
+        try_cuts(g, least_rows, least_columns, tki_ceil_div(turns * g->workers.threads, g->items),
+                 &best);
     }
-    g->num_tasks =
-        tki_min(g->items * g->row_parts * g->column_parts, MAX_TASKS_PER_THREAD * g->threads);
+    g->num_tasks = tki_min(g->items * g->row_parts * g->column_parts,
+                           MAX_TASKS_PER_THREAD * g->workers.threads);
 }
 
 /* Equal slabs, so that a is not read again for a last sliver of b. */
 static void even_out_slabs(tki_gemm *g) {
     const int64_t columns = longest_part(g->n, g->column_unit, g->column_parts);
     if (columns <= g->slab_columns || g->m <= 2) return;
-    g->slab_columns =
-        longest_part(columns, g->column_unit, tki_ceil_div(columns, g->slab_columns));
+    g->slab_columns = longest_part(columns, g->column_unit, tki_ceil_div(columns, g->slab_columns));
 }
 
 /* Each thread then reads its own part of both operands, where other cuts would share one. */
 static bool cut_along_depth(tki_gemm *g) {
-    g->slabs_at_once = 0;
-    if (g->threads == 1 || g->items >= g->threads || g->m > MAX_STAGED_ROWS ||
+    if (g->workers.threads == 1 || g->items >= g->workers.threads || g->m > MAX_STAGED_ROWS ||
         g->n > MAX_STAGED_COLUMNS || g->m * g->n > SMALL_RESULT)
         return false;
     const int64_t slabs = tki_ceil_div(g->k, g->slab_depth);
-    if (slabs < 2 * g->threads) return false;
-    g->slabs_at_once = tki_min(tki_max(WAITING_SUMS / (g->m * g->n), 2 * g->threads), slabs);
+    if (slabs < 2 * g->workers.threads) return false;
+    g->slabs_at_once =
+        tki_min(tki_max(WAITING_SUMS / (g->m * g->n), 2 * g->workers.threads), slabs);
     g->row_parts = g->column_parts = 1;
     return true;
 }
@@ -184,24 +187,21 @@ static void lay_out_scratch(tki_gemm *g) {
         break;
     default: break;
     }
-    int64_t *total = &g->worker_bytes;
-    *total = 0;
-    g->a_at = tki_reserve(total, g->stages_a ? rows * (depth + 32) : 0, size);
-    g->b_at = tki_reserve(total, b_elements, size);
-    g->c_at = tki_reserve(total, g->stages_c ? area : 0, size);
-    g->bias_at = tki_reserve(total, g->has_bias ? columns : 0, size);
-    g->sums_at = tki_reserve(total, sums, size);
-    g->scratch_bytes = g->threads * g->worker_bytes;
-    tki_reserve(&g->scratch_bytes, g->slabs_at_once, area * size);
+    g->sizes = (tki_piece_sizes){g->stages_a ? rows * (depth + 32) : 0, b_elements,
+                                 g->stages_c ? area : 0, g->has_bias ? columns : 0, sums};
+    tki_arena sizing = {0};
+    tki_take_piece_buffers(&sizing, g);
+    g->workers = tki_reserve_workers(&g->scratch_bytes, g->workers.threads, sizing.used);
+    g->slab_sums_at = tki_reserve(&g->scratch_bytes, g->slabs_at_once, area * size);
 }
 
 void tki_plan_pieces(tki_gemm *g, tki_team *team) {
     choose_slabs(g);
     const double nanoseconds = nanoseconds_of(g);
-    g->threads = tki_threads_for(team, nanoseconds);
+    g->workers.threads = tki_threads_for(team, nanoseconds);
     if (!cut_along_depth(g)) {
         cut_into_tasks(g, nanoseconds);
-        g->threads = (int)tki_min(g->threads, g->num_tasks);
+        g->workers.threads = (int)tki_min(g->workers.threads, g->num_tasks);
     }
     even_out_slabs(g);
     lay_out_scratch(g);

@@ -9,8 +9,9 @@ static void run(tki_gemm *g, tki_team *team, tki_gemm_data data, char *scratch) 
     g->c.data = data.c;
     g->bias.data = (char *)data.bias;
     g->scratch = scratch;
-    if (g->method == TKI_INTEGER)
-        tki_run_integer(g, team);
+    tki_place_workers(&g->workers, scratch);
+    if (g->method == TKI_PREPARED)
+        tki_run_prepared(g, team);
     else if (g->method == TKI_SMALL)
         tki_run_small(g, team);
     else if (g->method == TKI_TINY)
@@ -39,4 +40,21 @@ tk_status tk_private_gemm(tk_context *ctx, const tk_view *a, const tk_view *b,
         (tki_gemm_data){a->data, b ? b->data : NULL, out->data, bias ? bias->data : NULL}, scratch);
     tki_scratch_release(scratch);
     return TK_OK;
+}
+
+const char *tk_private_gemm_method(tk_context *ctx, const tk_view *a, const tk_view *b,
+                                   const tk_prepacked *packed_b, const tk_view *out,
+                                   bool *cuts_depth) {
+    static const char *const NAMES[] = {
+        [TKI_NO_SUMS] = "no sums", [TKI_B_IN_PLACE] = "in place",   [TKI_B_IN_SLICES] = "slices",
+        [TKI_B_COPIED] = "copied", [TKI_B_PREPACKED] = "prepacked", [TKI_B_WIDENED] = "widened",
+        [TKI_SMALL] = "small",     [TKI_TINY] = "across",           [TKI_STREAMED] = "streamed",
+        [TKI_DOTS] = "dots",       [TKI_PREPARED] = "prepared",
+    };
+    TKI_TEAM(team, ctx);
+    tki_gemm gemm;
+    tki_gemm_plan(&gemm, team, false, a, b, packed_b, NULL, tk_activation_default(TK_IDENTITY), 1,
+                  0, out);
+    *cuts_depth = gemm.slabs_at_once > 0;
+    return NAMES[gemm.is_empty ? TKI_NO_SUMS : gemm.method];
 }

@@ -20,11 +20,17 @@ static inline tki_item tki_item_at(const tki_gemm *g, int64_t item) {
     return found;
 }
 
-void tki_plan_integer(tki_gemm *g, tki_team *team);
-void tki_run_integer(const tki_gemm *g, tki_team *team);
+/* Whether b is prepacked in one plain panel, and then that panel. */
+static inline bool tki_is_one_panel(const tk_prepacked *b) {
+    return b->kernel.plain_panels && b->num_panels == 1;
+}
 
-/* The longest chain that runs across the batch. Only a longer k is summed as dot products. */
-enum { TKI_SHORT_DEPTH = 32 };
+static inline tki_matrix tki_only_panel(const tk_prepacked *b) {
+    return tki_dense(b->kernel.plain_panels(b, 0, 0), b->type, b->kernel.panel_columns);
+}
+
+void tki_plan_prepared(tki_gemm *g, tki_team *team);
+void tki_run_prepared(const tki_gemm *g, tki_team *team);
 
 /* `has_rival` says that tki_suits_small too. */
 bool tki_suits_across(const tki_gemm *g, bool has_rival);
@@ -39,16 +45,29 @@ void tki_run_small(const tki_gemm *g, tki_team *team);
 void tki_plan_pieces(tki_gemm *g, tki_team *team);
 void tki_run_pieces(const tki_gemm *g, tki_team *team);
 
+typedef struct {
+    char *a, *b, *c, *bias, *sums;
+} tki_piece_buffers;
+
+static inline tki_piece_buffers tki_take_piece_buffers(tki_arena *arena, const tki_gemm *g) {
+    tki_piece_buffers taken = {tki_take(arena, g->sizes.a, g->kernels->size)};
+    taken.b = tki_take(arena, g->sizes.b, g->kernels->size);
+    taken.c = tki_take(arena, g->sizes.c, g->kernels->size);
+    taken.bias = tki_take(arena, g->sizes.bias, g->kernels->size);
+    taken.sums = tki_take(arena, g->sizes.sums, g->kernels->size);
+    return taken;
+}
+
 /* A rectangle of one item's output, with its rows of a and its columns of b. c is ready. */
 typedef struct {
     int64_t rows, columns, first_column;
     tki_matrix a, b, c;
-    char *scratch;
+    tki_piece_buffers buffers;
 } tki_piece;
 
 /* c = epilogue(a @ b), for the piece's slab of depth from `top` on. */
 typedef void tki_slab_method(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t depth,
-                              const tki_epilogue *epilogue);
+                             const tki_epilogue *epilogue);
 tki_slab_method tki_multiply_tiles, tki_multiply_streamed, tki_multiply_dots;
 
 /* Rows of b that are read side by side where they lie: about what the CPU can prefetch. */

@@ -12,12 +12,12 @@ static tki_slab_method *method_of(const tki_gemm *g) {
 static const char *open_piece(const tki_gemm *g, tki_piece *p) {
     if (g->stages_c) {
         const tki_matrix out = p->c;
-        p->c = tki_dense(p->scratch + g->c_at, g->kernels->type, p->columns);
+        p->c = tki_dense(p->buffers.c, g->kernels->type, p->columns);
         if (g->beta != 0) tki_move_matrix(g->kernels, p->rows, p->columns, out, p->c);
     }
     if (!g->has_bias) return NULL;
     return tki_stage(g->kernels, 1, p->columns, tki_at(g->bias, 0, p->first_column),
-                     p->scratch + g->bias_at)
+                     p->buffers.bias)
         .data;
 }
 
@@ -42,32 +42,31 @@ static void run_piece(const tki_gemm *g, tki_piece *p) {
     if (g->stages_c) tki_move_matrix(g->kernels, p->rows, p->columns, p->c, out);
 }
 
-static tki_piece whole_item(const tki_gemm *g, int64_t number, int worker) {
+static tki_piece whole_item(const tki_gemm *g, int64_t number, tki_arena scratch) {
     const tki_item item = tki_item_at(g, number);
-    return (tki_piece){
-        g->m, g->n, 0, item.a, item.b, item.c, g->scratch + worker * g->worker_bytes};
+    return (tki_piece){g->m, g->n, 0, item.a, item.b, item.c, tki_take_piece_buffers(&scratch, g)};
 }
 
-static tki_piece piece_at(const tki_gemm *g, int64_t number, int worker) {
-    if (g->column_parts * g->row_parts == 1) return whole_item(g, number, worker);
-    const int64_t column_part = number % g->column_parts,
-                  row_part = number / g->column_parts % g->row_parts;
-    const int64_t top = tki_unit_start(g->m, g->row_unit, g->row_parts, row_part);
-    const int64_t left = tki_unit_start(g->n, g->column_unit, g->column_parts, column_part);
-    tki_piece p = whole_item(g, number / (g->column_parts * g->row_parts), worker);
-    p.rows = tki_unit_start(g->m, g->row_unit, g->row_parts, row_part + 1) - top;
-    p.columns = tki_unit_start(g->n, g->column_unit, g->column_parts, column_part + 1) - left;
-    p.first_column = left;
-    p.a = tki_at(p.a, top, 0), p.b = tki_at(p.b, 0, left), p.c = tki_at(p.c, top, left);
+static tki_piece piece_at(const tki_gemm *g, int64_t number, tki_arena scratch) {
+    if (g->column_parts * g->row_parts == 1) return whole_item(g, number, scratch);
+    const tki_range rows =
+        tki_part_in_units(g->m, g->row_unit, g->row_parts, number / g->column_parts % g->row_parts);
+    const tki_range columns =
+        tki_part_in_units(g->n, g->column_unit, g->column_parts, number % g->column_parts);
+    tki_piece p = whole_item(g, number / (g->column_parts * g->row_parts), scratch);
+    p.rows = tki_length(rows);
+    p.columns = tki_length(columns);
+    p.first_column = columns.first;
+    p.a = tki_at(p.a, rows.first, 0);
+    p.b = tki_at(p.b, 0, columns.first);
+    p.c = tki_at(p.c, rows.first, columns.first);
     return p;
 }
 
-static void run_task(void *job, int64_t task, int worker) {
+static void run_task(void *job, int64_t task, tki_arena scratch) {
     const tki_gemm *g = job;
-    const int64_t pieces = g->items * g->row_parts * g->column_parts;
-    const int64_t end = tki_part_start(pieces, g->num_tasks, task + 1);
-    for (int64_t number = tki_part_start(pieces, g->num_tasks, task); number < end; number++) {
-        tki_piece p = piece_at(g, number, worker);
+    TKI_FOR (number, tki_part(g->items * g->row_parts * g->column_parts, g->num_tasks, task)) {
+        tki_piece p = piece_at(g, number, scratch);
         run_piece(g, &p);
     }
 }
@@ -78,16 +77,14 @@ typedef struct {
 } depth_job;
 
 static tki_matrix sums_of_slab(const tki_gemm *g, int64_t slab) {
-    return tki_at(tki_dense(g->scratch + g->threads * g->worker_bytes, g->kernels->type, g->n),
-                  slab * g->m, 0);
+    return tki_at(tki_dense(g->scratch + g->slab_sums_at, g->kernels->type, g->n), slab * g->m, 0);
 }
 
-static void sum_slabs(void *argument, int64_t task, int worker) {
+static void sum_slabs(void *argument, int64_t task, tki_arena scratch) {
     const depth_job *job = argument;
     const tki_gemm *g = job->g;
-    tki_piece p = whole_item(g, job->item, worker);
-    const int64_t end = tki_part_start(job->slabs, job->num_tasks, task + 1);
-    for (int64_t slab = tki_part_start(job->slabs, job->num_tasks, task); slab < end; slab++) {
+    tki_piece p = whole_item(g, job->item, scratch);
+    TKI_FOR (slab, tki_part(job->slabs, job->num_tasks, task)) {
         const int64_t top = job->top + slab * g->slab_depth;
         p.c = sums_of_slab(g, slab);
         method_of(g)(g, &p, top, tki_min(g->slab_depth, g->k - top), &(tki_epilogue){.alpha = 1});
@@ -96,13 +93,13 @@ static void sum_slabs(void *argument, int64_t task, int worker) {
 
 static void run_along_depth(const tki_gemm *g, tki_team *team, int64_t item) {
     const tki_kernels *kernels = g->kernels;
-    tki_piece p = whole_item(g, item, 0);
+    tki_piece p = whole_item(g, item, tki_callers_scratch(g->workers));
     const tki_matrix out = p.c;
     const char *bias = open_piece(g, &p);
     for (depth_job job = {g, item}; job.top < g->k; job.top += job.slabs * g->slab_depth) {
         job.slabs = tki_min(g->slabs_at_once, tki_ceil_div(g->k - job.top, g->slab_depth));
-        job.num_tasks = tki_tasks_for(g->threads, job.slabs);
-        tki_parallel_for(team, g->threads, job.num_tasks, sum_slabs, &job);
+        job.num_tasks = tki_tasks_for(g->workers.threads, job.slabs);
+        tki_run_pass(team, g->workers, job.num_tasks, sum_slabs, &job);
         for (int64_t slab = 0; slab < job.slabs; slab++) {
             const tki_epilogue epilogue = epilogue_at(g, job.top + slab * g->slab_depth, bias);
             kernels->gemm->finish(g->m, g->n, tki_rows_of(kernels, sums_of_slab(g, slab)),
@@ -113,7 +110,7 @@ static void run_along_depth(const tki_gemm *g, tki_team *team, int64_t item) {
 }
 
 void tki_run_pieces(const tki_gemm *g, tki_team *team) {
-    if (!g->slabs_at_once) tki_parallel_for(team, g->threads, g->num_tasks, run_task, (void *)g);
+    if (!g->slabs_at_once) tki_run_pass(team, g->workers, g->num_tasks, run_task, (void *)g);
     for (int64_t item = 0; g->slabs_at_once && item < g->items; item++)
         run_along_depth(g, team, item);
 }

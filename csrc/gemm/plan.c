@@ -54,7 +54,8 @@ static tki_gemm_method tile_method(const tki_gemm *g) {
     if (g->prepacked) {
         /* Converting in registers is repeated for each strip, so it suits only a few. */
         bool in_registers = kernels->type == TK_F32 && g->m <= 8 * kernels->gemm->tile_rows;
-        return !g->prepacked->format && (g->prepacked->type == kernels->type || in_registers)
+        return g->prepacked->kernel.plain_panels &&
+                       (g->prepacked->type == kernels->type || in_registers)
                    ? TKI_B_PREPACKED
                    : TKI_B_WIDENED;
     }
@@ -66,15 +67,16 @@ static tki_gemm_method tile_method(const tki_gemm *g) {
         return TKI_B_COPIED;
     const bool collides = g->b.row_stride % 1024 == 0 && span > tuning.in_place_bytes;
     return g->k <= TKI_SLICE_DEPTH || (span <= tuning.slab_bytes && !collides) ? TKI_B_IN_PLACE
-                                                                                : TKI_B_IN_SLICES;
+                                                                               : TKI_B_IN_SLICES;
 }
 
 /* What decides the order of sums comes first, and looks at no stride. */
 static tki_gemm_method choose_method(tki_gemm *g) {
     const tk_prepacked *packed = g->prepacked;
     if (g->k == 0) return TKI_NO_SUMS;
-    if (packed && packed->format && packed->compute == TK_COMPUTE_INT8) return TKI_INTEGER;
-    if (packed ? packed->panel_columns == 1 : g->n > 1 && tki_is_narrow(g->kernels, g->k, g->n))
+    if (packed && packed->kernel.multiply) return TKI_PREPARED;
+    if (packed ? packed->kernel.panel_columns == 1
+               : g->n > 1 && tki_is_narrow(g->kernels, g->k, g->n))
         return TKI_DOTS;
     if (!packed && g->k > TKI_SHORT_DEPTH && (g->m == 1 || g->n == 1)) {
         if (g->m > 1) transpose_problem(g);
@@ -106,14 +108,15 @@ void tki_gemm_plan(tki_gemm *g, tki_team *team, bool f64, const tk_view *a, cons
     g->activation = activation;
     g->has_bias = bias != NULL;
     g->swaps_operands = false;
-    g->scratch_bytes = 0;
+    g->scratch_bytes = g->slabs_at_once = 0;
+    g->workers = tki_without_scratch(1);
     g->is_empty = tki_is_empty(out);
     if (g->is_empty) return;
 
     gather_batch(g, a, b, out);
     g->method = choose_method(g);
-    if (g->method == TKI_INTEGER)
-        tki_plan_integer(g, team);
+    if (g->method == TKI_PREPARED)
+        tki_plan_prepared(g, team);
     else if (g->method == TKI_SMALL)
         tki_plan_small(g, team);
     else if (g->method == TKI_TINY)

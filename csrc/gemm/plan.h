@@ -6,7 +6,9 @@
  * layouts and the threads, leaves the bits as they are. */
 #pragma once
 
-#include "prepacked.h"
+#include "../packed/float_panels.h"
+#include "../packed/prepacked.h"
+#include "gemm.h"
 
 typedef enum {
     TKI_NO_SUMS, /* k is 0, which leaves the epilogue */
@@ -21,8 +23,14 @@ typedef enum {
     /* A chain for each lane. */
     TKI_STREAMED, /* a is one row, so b is read once */
     TKI_DOTS,     /* b has too few columns to fill a vector */
-    TKI_INTEGER,  /* quantised panels, by the integer kernels */
+    /* In an order of the prepacked matrix's own. */
+    TKI_PREPARED, /* by its kernel, on rows of a that were prepared for it */
 } tki_gemm_method;
+
+/* The elements of each buffer that a piece needs. */
+typedef struct {
+    int64_t a, b, c, bias, sums;
+} tki_piece_sizes;
 
 typedef struct {
     const tki_kernels *kernels;
@@ -36,20 +44,21 @@ typedef struct {
 
     tki_gemm_method method;
     bool is_empty, has_bias, swaps_operands, stages_a, stages_c;
-    int threads;
-    int64_t worker_bytes, scratch_bytes;
+    tki_workers workers;
+    int64_t scratch_bytes, slabs_at_once;
     char *scratch;
     union {
         /* Each item is cut into row_parts x column_parts pieces, in units of whole tiles. Or, if
          * slabs_at_once is not 0, it is one piece, and that many slabs of depth run together. */
         struct {
-            int64_t slab_depth, slab_columns, slabs_at_once;
+            int64_t slab_depth, slab_columns;
             int64_t row_parts, column_parts, row_unit, column_unit, num_tasks;
-            int64_t a_at, b_at, c_at, bias_at, sums_at;
+            int64_t slab_sums_at;
+            tki_piece_sizes sizes;
         };
         struct {
-            int64_t part_rows, round_rows;
-        } integer;
+            int64_t part_rows, round_rows, rows_at;
+        } prepared;
         struct {
             int64_t chunk;
         } across;

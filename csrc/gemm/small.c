@@ -10,7 +10,7 @@ bool tki_suits_small(const tki_gemm *g) {
     if (g->k > kernels->gemm->slab_depth || g->a.type != kernels->type ||
         !tki_is_ready(kernels, g->c) || (g->has_bias && !tki_is_ready(kernels, g->bias)))
         return false;
-    if (packed ? packed->format || packed->type != kernels->type || g->n > packed->panel_columns
+    if (packed ? !tki_is_one_panel(packed) || packed->type != kernels->type
                : !tki_is_ready(kernels, g->b))
         return false;
     /* Otherwise its rows of a would soon be gone from the cache, or each step would be a new line.
@@ -24,9 +24,9 @@ bool tki_suits_small(const tki_gemm *g) {
 void tki_plan_small(tki_gemm *g, tki_team *team) {
     const double rows = (double)g->items * (double)g->m,
                  vectors = rows * (double)tki_padded(g->kernels, g->n);
-    g->threads = tki_threads_for(
+    g->workers.threads = tki_threads_for(
         team, tki_product_nanoseconds(g->kernels, vectors * (double)(g->k + 4)) +
-                  5 * (double)g->items +
+                  TKI_TIME.small_item * (double)g->items +
                   rows * (double)g->n * g->kernels->size *
                       tki_pointwise_nanoseconds_per_byte(g->kernels, g->activation));
 }
@@ -52,8 +52,7 @@ static void activate(const tki_gemm *g, tki_product *product, tki_batch_axis bat
 static void multiply_unit(const tki_gemm *g, tki_item item, int64_t top, int64_t rows,
                           tki_batch_axis batch) {
     const tki_kernels *kernels = g->kernels;
-    if (g->prepacked)
-        item.b = tki_dense(g->prepacked->panels, kernels->type, g->prepacked->panel_columns);
+    if (g->prepacked) item.b = tki_only_panel(g->prepacked);
     tki_product product = {
         rows,
         g->n,
@@ -70,11 +69,10 @@ static void multiply_unit(const tki_gemm *g, tki_item item, int64_t top, int64_t
     if (g->activation.kind != TK_IDENTITY) activate(g, &product, batch);
 }
 
-static void multiply_units(void *argument, int64_t task, int worker) {
+static void multiply_units(void *argument, int64_t task, tki_arena scratch) {
     const small_job *job = argument;
-    const int64_t end = tki_part_start(job->num_units, job->num_tasks, task + 1);
-    (void)worker;
-    for (int64_t unit = tki_part_start(job->num_units, job->num_tasks, task); unit < end; unit++) {
+    (void)scratch;
+    TKI_FOR (unit, tki_part(job->num_units, job->num_tasks, task)) {
         const int64_t top = unit % job->row_parts * job->rows, outer = unit / job->row_parts;
         const int64_t first = outer % job->item_parts * job->items;
         tki_batch_axis batch = job->axis;
@@ -86,7 +84,8 @@ static void multiply_units(void *argument, int64_t task, int worker) {
 
 void tki_run_small(const tki_gemm *g, tki_team *team) {
     small_job job = {g, g->batch_rank ? g->batch[0] : (tki_batch_axis){1}};
-    if (g->threads == 1 && g->batch_rank <= 1 && g->items * g->m * g->n <= ELEMENTS_AT_ONCE) {
+    if (g->workers.threads == 1 && g->batch_rank <= 1 &&
+        g->items * g->m * g->n <= ELEMENTS_AT_ONCE) {
         multiply_unit(g, tki_item_at(g, 0), 0, g->m, job.axis);
         return;
     }
@@ -96,6 +95,6 @@ void tki_run_small(const tki_gemm *g, tki_team *team) {
     job.row_parts = tki_ceil_div(g->m, job.rows);
     job.item_parts = tki_ceil_div(job.axis.size, job.items);
     job.num_units = job.row_parts * job.item_parts * (g->items / job.axis.size);
-    job.num_tasks = tki_tasks_for(g->threads, job.num_units);
-    tki_parallel_for(team, g->threads, job.num_tasks, multiply_units, &job);
+    job.num_tasks = tki_tasks_for(g->workers.threads, job.num_units);
+    tki_run_pass(team, g->workers, job.num_tasks, multiply_units, &job);
 }

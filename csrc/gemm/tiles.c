@@ -3,21 +3,24 @@
 
 /* Prepacked panels as `real`. For float64 arithmetic, each also splits into narrower ones. */
 static void widen_slab(const tki_gemm *g, int64_t top, int64_t depth, int64_t first,
-                        int64_t columns, char *to) {
+                       int64_t columns, char *to) {
     const tki_kernels *kernels = g->kernels;
     const tk_prepacked *b = g->prepacked;
-    const int64_t width = b->format ? kernels->gemm->tile_columns : b->panel_columns;
+    const tki_product_kernel *kernel = &b->kernel;
+    const int64_t width =
+        kernel->plain_panels ? kernel->panel_columns : kernels->gemm->tile_columns;
+    const int64_t padded_n = b->num_panels * kernel->panel_columns;
     for (int64_t column = first; column < first + columns;
          column += width, to += width * depth * kernels->size) {
-        if (b->format) {
-            if (b->padded_n - column < width) memset(to, 0, width * depth * kernels->size);
-            tki_widen_quantized(b, top, column, depth, tki_min(width, b->padded_n - column),
-                                tki_dense(to, kernels->type, width));
-        } else {
-            tki_matrix panel =
-                tki_dense(tki_prepacked_slab(b, top, depth, column), b->type, width);
+        if (kernel->plain_panels) {
+            const tki_matrix panel =
+                tki_dense(kernel->plain_panels(b, top, column), b->type, width);
             kernels->gemm->fill_panels(depth, width, &panel, to);
+            continue;
         }
+        if (padded_n - column < width) memset(to, 0, width * depth * kernels->size);
+        kernel->unpack_b(b, (tki_region){top, column, depth, tki_min(width, padded_n - column)},
+                         tki_dense(to, kernels->type, width), (tki_arena){0});
     }
 }
 
@@ -25,7 +28,7 @@ static void widen_slab(const tki_gemm *g, int64_t top, int64_t depth, int64_t fi
 static void find_prepacked(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t left,
                            tki_product *product) {
     const tk_prepacked *b = g->prepacked;
-    product->b = tki_prepacked_slab(b, top, product->depth, p->first_column + left);
+    product->b = b->kernel.plain_panels(b, top, p->first_column + left);
     product->b_type = b->type;
     left += product->columns;
     if (left == p->columns) left = 0, top += product->depth;
@@ -34,7 +37,7 @@ static void find_prepacked(const tki_gemm *g, const tki_piece *p, int64_t top, i
     if (top == g->k) top = 0, column += p->columns;
     if (column >= g->n) return;
     int64_t depth = tki_min(g->slab_depth, g->k - top);
-    product->upcoming = tki_prepacked_slab(b, top, depth, column);
+    product->upcoming = b->kernel.plain_panels(b, top, column);
     product->upcoming_bytes = depth * tki_min(columns, g->n - column) * tki_type_size(b->type);
 }
 
@@ -42,10 +45,10 @@ static void provide_panels(const tki_gemm *g, const tki_piece *p, int64_t top, i
                            tki_product *product) {
     const tki_kernels *kernels = g->kernels;
     const int64_t width = kernels->gemm->tile_columns;
-    char *buffer = p->scratch + g->b_at;
+    char *buffer = p->buffers.b;
     product->b_panel_stride = product->depth * width;
     product->b_depth_stride = width;
-    if (g->prepacked && !g->prepacked->format) find_prepacked(g, p, top, left, product);
+    if (g->prepacked && g->prepacked->kernel.plain_panels) find_prepacked(g, p, top, left, product);
     if (g->method == TKI_B_PREPACKED) return;
     if (g->method == TKI_B_WIDENED)
         widen_slab(g, top, product->depth, p->first_column + left, product->columns, buffer);
@@ -62,7 +65,7 @@ static void provide_a(const tki_gemm *g, const tki_piece *p, int64_t top, tki_pr
     if (g->stages_a) {
         /* An odd number of cache lines a row spreads the rows over the cache's sets. */
         tki_matrix staged =
-            tki_dense(p->scratch + g->a_at, kernels->type, tki_round_up(product->depth, 16) | 16);
+            tki_dense(p->buffers.a, kernels->type, tki_round_up(product->depth, 16) | 16);
         tki_move_matrix(kernels, p->rows, product->depth, a, staged);
         a = staged;
     }
@@ -108,7 +111,7 @@ void tki_multiply_tiles(const tki_gemm *g, const tki_piece *p, int64_t top, int6
             provide_panels(g, p, top, left, &product);
         }
         if (left < direct && g->method == TKI_B_IN_SLICES)
-            multiply_in_slices(g, product, p->scratch + g->sums_at);
+            multiply_in_slices(g, product, p->buffers.sums);
         else
             kernels->gemm->multiply(&product);
     }

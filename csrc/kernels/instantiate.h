@@ -1,4 +1,4 @@
-/* Compiles every arithmetic kernel for one target, and fills its table. simd.h says what the
+/* Compiles every arithmetic kernel for one target, and fills its table. kernel.h says what the
  * target's file defines; it also names the COPY_KERNEL that it borrows. */
 #include "table.h"
 

@@ -11,10 +11,10 @@ typedef struct {
     int64_t element_size; /* 0 to convert between the operands' types */
 } copy_job;
 
-static void copy_tile(void *argument, const tki_tile *tile, int worker) {
+static void copy_tile(void *argument, const tki_tile *tile, tki_arena scratch) {
     const copy_job *job = argument;
     const tki_matrix *to = &tile->operands[0], *from = &tile->operands[1];
-    (void)worker;
+    (void)scratch;
     if (job->element_size)
         job->kernels->copy(tile->rows, tile->columns, job->element_size, from, to);
     else
@@ -23,12 +23,13 @@ static void copy_tile(void *argument, const tki_tile *tile, int worker) {
 
 static void run(tki_team *team, copy_job *job, tki_walk *walk, int64_t size) {
     if (walk->elements == 0) return;
-    double nanoseconds = (double)walk->elements * (double)size * (walk->crosses ? 0.08 : 0.03);
+    double nanoseconds = (double)walk->elements * (double)size *
+                         (walk->crosses ? TKI_TIME.transposed_byte : TKI_TIME.copied_byte);
     int threads = tki_threads_for(team, nanoseconds);
     int64_t share = threads == 1 ? walk->elements : walk->elements / threads / TILES_PER_THREAD;
     tki_walk_cut_area(walk,
                       tki_clamp(share, tki_max(MIN_TILE_BYTES / size, 128), MAX_TILE_BYTES / size));
-    tki_walk_run(team, threads, walk, copy_tile, job);
+    tki_walk_run(team, tki_without_scratch(threads), walk, copy_tile, job);
 }
 
 /* Operand `operand` of the walk, without its innermost axis. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../runtime/memory.h"
-#include "../runtime/pool.h"
+#include "../runtime/team.h"
 #include "ops.h"
 #include "staging.h"
 #include "tuning.h"

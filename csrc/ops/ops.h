@@ -1,7 +1,7 @@
 /* The pointwise, row and layout operations. view.h says what they trust. */
 #pragma once
 
-#include "../runtime/pool.h"
+#include "../runtime/team.h"
 #include "view.h"
 
 /* NULL for an unknown kind. */

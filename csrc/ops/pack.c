@@ -15,8 +15,7 @@ typedef struct {
     /* A tile spans some parts, some of their runs, and a slice of each run. */
     int64_t tile_parts, tile_runs, slice_bytes;
     int64_t part_tiles, slices, num_tiles, num_tasks;
-    char *scratch;
-    int64_t worker_bytes;
+    bool gathers;
 } pack_job;
 
 static void move(const pack_job *job, int64_t rows, int64_t columns, int64_t size,
@@ -25,7 +24,7 @@ static void move(const pack_job *job, int64_t rows, int64_t columns, int64_t siz
               job->unpack ? &part_side : &whole_side);
 }
 
-static void move_tile(const pack_job *job, int64_t tile, int worker) {
+static void move_tile(const pack_job *job, int64_t tile, tki_arena scratch) {
     const int64_t size = job->run_bytes, offset = tile % job->slices * job->slice_bytes;
     const int64_t first_part = tile / job->slices % job->part_tiles * job->tile_parts;
     const int64_t first_run = tile / job->slices / job->part_tiles * job->tile_runs;
@@ -36,7 +35,7 @@ static void move_tile(const pack_job *job, int64_t tile, int worker) {
                         .column_stride = job->count * size};
     whole = tki_at(whole, first_part, first_run);
 
-    if (!job->scratch) {
+    if (!job->gathers) {
         const int64_t bytes = tki_min(job->slice_bytes, size - offset);
         for (int64_t i = 0; i < parts; i++) {
             char *own = part[i] + first_run * size + offset, *place = tki_at(whole, i, 0).data;
@@ -48,8 +47,8 @@ static void move_tile(const pack_job *job, int64_t tile, int worker) {
         }
         return;
     }
-    tki_matrix gathered = {job->scratch + worker * job->worker_bytes,
-                           .row_stride = runs * size + TKI_CACHE_LINE, .column_stride = size};
+    tki_matrix gathered = {scratch.memory, .row_stride = runs * size + TKI_CACHE_LINE,
+                           .column_stride = size};
     for (int64_t i = 0; !job->unpack && i < parts; i++) {
         const char *later = part[tki_min(i + PARTS_AHEAD, parts - 1)] + first_run * size;
         for (int64_t at = 0; at < tki_min(runs * size, GATHERED_BYTES); at += TKI_CACHE_LINE)
@@ -61,11 +60,9 @@ static void move_tile(const pack_job *job, int64_t tile, int worker) {
         memcpy(part[i] + first_run * size, tki_at(gathered, i, 0).data, runs * size);
 }
 
-static void move_tiles(void *argument, int64_t task, int worker) {
+static void move_tiles(void *argument, int64_t task, tki_arena scratch) {
     const pack_job *job = argument;
-    int64_t end = tki_part_start(job->num_tiles, job->num_tasks, task + 1);
-    for (int64_t tile = tki_part_start(job->num_tiles, job->num_tasks, task); tile < end; tile++)
-        move_tile(job, tile, worker);
+    TKI_FOR (tile, tki_part(job->num_tiles, job->num_tasks, task)) move_tile(job, tile, scratch);
 }
 
 tk_status tk_private_pack(tk_context *ctx, int64_t count, char *const *parts, int64_t runs,
@@ -74,9 +71,10 @@ tk_status tk_private_pack(tk_context *ctx, int64_t count, char *const *parts, in
     if (count == 0 || runs == 0 || run_bytes == 0) return TK_OK;
     if (count == 1) run_bytes *= runs, runs = 1;
     pack_job job = {tki_kernels_for(false)->copy, parts, whole, unpack, count, runs, run_bytes};
-    const bool gathers = runs > 1 && run_bytes < LONG_RUN_BYTES;
+    job.gathers = runs > 1 && run_bytes < LONG_RUN_BYTES;
     const double bytes = (double)count * (double)runs * (double)run_bytes;
-    const int threads = tki_threads_for(team, bytes * (gathers ? 0.1 : 0.03));
+    const int threads = tki_threads_for(
+        team, bytes * (job.gathers ? TKI_TIME.gathered_byte : TKI_TIME.copied_byte));
 
     job.slice_bytes = tki_min(run_bytes, 8 * TILE_BYTES);
     int64_t least_runs = tki_clamp(GATHERED_BYTES / run_bytes, 1, runs);
@@ -86,12 +84,12 @@ tk_status tk_private_pack(tk_context *ctx, int64_t count, char *const *parts, in
     job.part_tiles = tki_ceil_div(count, job.tile_parts);
     job.num_tiles = job.slices * job.part_tiles * tki_ceil_div(runs, job.tile_runs);
     job.num_tasks = tki_tasks_for(threads, job.num_tiles);
-    if (gathers) {
-        tki_reserve(&job.worker_bytes, job.tile_parts, job.tile_runs * run_bytes + TKI_CACHE_LINE);
-        job.scratch = tki_scratch_acquire(threads * job.worker_bytes);
-        if (!job.scratch) return TK_ERR_MEMORY;
-    }
-    tki_parallel_for(team, threads, job.num_tasks, move_tiles, &job);
-    tki_scratch_release(job.scratch);
+    int64_t gathered_bytes = 0;
+    if (job.gathers)
+        tki_reserve(&gathered_bytes, job.tile_parts, job.tile_runs * run_bytes + TKI_CACHE_LINE);
+    tki_workers workers;
+    if (!tki_acquire_workers(&workers, threads, gathered_bytes)) return TK_ERR_MEMORY;
+    tki_run_pass(team, workers, job.num_tasks, move_tiles, &job);
+    tki_release_workers(workers);
     return TK_OK;
 }

@@ -23,13 +23,8 @@ typedef struct {
     bool staged[OPERANDS],
         repeats[OPERANDS]; /* the second: a row is one value, and is not filled */
     int lodger;            /* the input that is staged in the output itself, or 0 */
-    char *scratch;
     int64_t buffer_bytes;
 } pointwise_job;
-
-static char *buffer_of(const pointwise_job *job, int worker, int operand) {
-    return job->scratch + (worker * OPERANDS + operand) * job->buffer_bytes;
-}
 
 static tki_rows staged_input(const pointwise_job *job, const tki_tile *tile, int operand,
                              char *buffer) {
@@ -37,11 +32,11 @@ static tki_rows staged_input(const pointwise_job *job, const tki_tile *tile, int
     const bool one_row = input.row_stride == 0 && (!job->flattens || job->repeats[operand]);
     const int64_t columns = job->repeats[operand] ? 1 : tile->columns;
     tki_move_matrix(job->kernels, one_row ? 1 : tile->rows, columns, input,
-                   tki_dense(buffer, job->kernels->type, columns));
+                    tki_dense(buffer, job->kernels->type, columns));
     return (tki_rows){buffer, one_row ? 0 : columns};
 }
 
-static void run_tile(void *argument, const tki_tile *tile, int worker) {
+static void run_tile(void *argument, const tki_tile *tile, tki_arena scratch) {
     const pointwise_job *job = argument;
     const tki_kernels *kernels = job->kernels;
     tki_pointwise operands = job->scales;
@@ -49,13 +44,14 @@ static void run_tile(void *argument, const tki_tile *tile, int worker) {
     for (int i = 1; i < job->num_operands; i++) {
         if (i == job->lodger)
             tki_move_matrix(kernels, tile->rows, tile->columns, tile->operands[i],
-                           tile->operands[0]);
-        *rows[i] = job->staged[i] ? staged_input(job, tile, i, buffer_of(job, worker, i))
-                                  : tki_rows_of(kernels, tile->operands[i == job->lodger ? 0 : i]);
+                            tile->operands[0]);
+        *rows[i] = job->staged[i]
+                       ? staged_input(job, tile, i, tki_take(&scratch, 1, job->buffer_bytes))
+                       : tki_rows_of(kernels, tile->operands[i == job->lodger ? 0 : i]);
     }
-    const tki_matrix result =
-        job->staged[0] ? tki_dense(buffer_of(job, worker, 0), kernels->type, tile->columns)
-                       : tile->operands[0];
+    const tki_matrix result = job->staged[0] ? tki_dense(tki_take(&scratch, 1, job->buffer_bytes),
+                                                         kernels->type, tile->columns)
+                                             : tile->operands[0];
     if (job->staged[0] && operands.beta != 0)
         tki_move_matrix(kernels, tile->rows, tile->columns, tile->operands[0], result);
     operands.out = tki_rows_of(kernels, result);
@@ -71,7 +67,7 @@ static void run_tile(void *argument, const tki_tile *tile, int worker) {
 }
 
 /* Does the whole vectors of each row where they lie, and stages the rest. */
-static void run_half_tile(void *argument, const tki_tile *tile, int worker) {
+static void run_half_tile(void *argument, const tki_tile *tile, tki_arena scratch) {
     const pointwise_job *job = argument;
     const tki_pointwise_kernels *kernels = job->kernels->pointwise;
     const tk_dtype type = tile->operands[0].type;
@@ -87,7 +83,7 @@ static void run_half_tile(void *argument, const tki_tile *tile, int worker) {
         kernels->combine_halves(type, &operands, job->op);
     else
         kernels->rectify_halves(type, &operands, job->activation, job->part);
-    if (rest.columns) run_tile(argument, &rest, worker);
+    if (rest.columns) run_tile(argument, &rest, scratch);
 }
 
 static bool runs_on_halves(const pointwise_job *job, const tki_walk *walk) {
@@ -173,18 +169,17 @@ static tk_status run(tki_team *team, pointwise_job *job, const tk_view *out, con
     const int64_t size = job->kernels->size;
     const bool stages = plan_staging(job, &walk);
     const double per_byte = tki_pointwise_nanoseconds_per_byte(job->kernels, job->activation) +
-                            (walk.crosses ? 0.05 : 0);
+                            (walk.crosses ? TKI_TIME.crossing_byte : 0);
     const int threads = tki_threads_for(team, (double)walk.elements * size * per_byte);
     const bool on_halves = runs_on_halves(job, &walk);
     const int64_t area = on_halves ? DIRECT_TILE : tile_area(job, &walk, stages, threads);
     tki_walk_cut_area(&walk, area);
     job->buffer_bytes = area * size;
-    if (stages) {
-        job->scratch = tki_scratch_acquire(threads * OPERANDS * job->buffer_bytes);
-        if (!job->scratch) return TK_ERR_MEMORY;
-    }
-    tki_walk_run(team, threads, &walk, on_halves ? run_half_tile : run_tile, job);
-    if (stages) tki_scratch_release(job->scratch);
+    tki_workers workers;
+    if (!tki_acquire_workers(&workers, threads, stages ? OPERANDS * job->buffer_bytes : 0))
+        return TK_ERR_MEMORY;
+    tki_walk_run(team, workers, &walk, on_halves ? run_half_tile : run_tile, job);
+    tki_release_workers(workers);
     return TK_OK;
 }
 

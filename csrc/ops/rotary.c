@@ -9,7 +9,6 @@ typedef struct {
     const tki_kernels *kernels;
     bool interleaved;
     int64_t pairs, column_strides[OPERANDS];
-    char *scratch;
 } rotary_job;
 
 /* The first or second members of a tile's pairs, or both if they are interleaved. */
@@ -19,15 +18,14 @@ static tki_matrix members(const rotary_job *job, const tki_tile *tile, int opera
     return tki_at(m, 0, job->interleaved ? tile->first_column : side * job->pairs);
 }
 
-static void rotate_tile(void *argument, const tki_tile *tile, int worker) {
+static void rotate_tile(void *argument, const tki_tile *tile, tki_arena scratch) {
     const rotary_job *job = argument;
     const tki_kernels *kernels = job->kernels;
     const int sides = job->interleaved ? 1 : 2;
     const int64_t rows = tile->rows, width = job->interleaved ? 2 * tile->columns : tile->columns;
-    char *buffers[BUFFER_TILES] = {NULL};
-    for (int i = 0; job->scratch && i < BUFFER_TILES; i++)
-        buffers[i] =
-            job->scratch + ((int64_t)worker * BUFFER_TILES + i) * TILE_PAIRS * kernels->size;
+    char *buffers[BUFFER_TILES];
+    for (int i = 0; i < BUFFER_TILES; i++)
+        buffers[i] = tki_take(&scratch, TILE_PAIRS, kernels->size);
 
     tki_rotation rotation = {rows, tile->columns, job->interleaved};
     rotation.cos = tki_stage(kernels, rows, tile->columns, tile->operands[COS], buffers[COS]);
@@ -42,7 +40,7 @@ static void rotate_tile(void *argument, const tki_tile *tile, int worker) {
     kernels->rows->rotate(&rotation);
     for (int side = 0; side < sides && rotation.out[side].data == buffers[side]; side++)
         tki_move_matrix(kernels, rows, width, tki_dense(buffers[side], kernels->type, width),
-                       members(job, tile, OUT, side));
+                        members(job, tile, OUT, side));
 }
 
 static void copy_the_rest(tki_team *team, const tk_view *x, const tk_view *out, int64_t first) {
@@ -63,14 +61,13 @@ static tk_status rotate_pairs(tki_team *team, rotary_job *job, const tk_view *co
         stages |= !tki_is_ready(job->kernels, m);
     }
     tki_walk_cut_area(&walk, TILE_PAIRS);
-    const int threads = tki_threads_for(team, (double)walk.elements * job->kernels->size * 0.08);
-    if (stages) {
-        job->scratch =
-            tki_scratch_acquire((int64_t)threads * BUFFER_TILES * TILE_PAIRS * job->kernels->size);
-        if (!job->scratch) return TK_ERR_MEMORY;
-    }
-    tki_walk_run(team, threads, &walk, rotate_tile, job);
-    if (stages) tki_scratch_release(job->scratch);
+    const int threads =
+        tki_threads_for(team, (double)walk.elements * job->kernels->size * TKI_TIME.rotary_byte);
+    const int64_t bytes = stages ? BUFFER_TILES * TILE_PAIRS * job->kernels->size : 0;
+    tki_workers workers;
+    if (!tki_acquire_workers(&workers, threads, bytes)) return TK_ERR_MEMORY;
+    tki_walk_run(team, workers, &walk, rotate_tile, job);
+    tki_release_workers(workers);
     return TK_OK;
 }
 

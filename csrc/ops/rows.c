@@ -32,16 +32,23 @@ typedef struct {
     tki_direction direction;
     int64_t length, pieces, tile_rows;
     tki_row_summary *summaries; /* by tile row, then piece, then row in the tile */
-    char *workers;
-    int64_t worker_bytes, weight_at, bias_at, lines_at;
+    int64_t staged_size, weight_size, bias_size, lines_size; /* of each thread's buffers */
 } rows_job;
 
 static tki_row_summary *summaries_of(const rows_job *job, int64_t tile_number) {
     return job->summaries + tile_number * job->tile_rows;
 }
 
-static char *memory_of(const rows_job *job, int worker, int64_t offset) {
-    return job->workers ? job->workers + worker * job->worker_bytes + offset : NULL;
+typedef struct {
+    char *staged, *weight, *bias, *lines;
+} buffers;
+
+static inline buffers take_buffers(tki_arena *arena, const rows_job *job) {
+    buffers taken = {tki_take(arena, job->staged_size, job->kernels->size)};
+    taken.weight = tki_take(arena, job->weight_size, job->kernels->size);
+    taken.bias = tki_take(arena, job->bias_size, job->kernels->size);
+    taken.lines = tki_take(arena, job->lines_size, job->kernels->size);
+    return taken;
 }
 
 /* The matrix as the kernel sees it, with the vectors along its rows. */
@@ -51,29 +58,30 @@ static tki_matrix as_lines(const rows_job *job, tki_matrix matrix) {
 
 /* Runs a kernel on a matrix, staging whichever side needs it. `out` may have no data. */
 static void run_staged(const rows_job *job, void (*kernel)(const tki_row_operands *),
-                      tki_row_operands *o, tki_matrix x, tki_matrix out, int worker) {
+                       tki_row_operands *o, tki_matrix x, tki_matrix out, const buffers *b) {
     const tki_kernels *kernels = job->kernels;
     const bool across = job->direction == TKI_ACROSS;
     const int64_t lines = across ? o->columns : o->rows, width = across ? o->rows : o->columns;
-    const tki_matrix staged = tki_dense(memory_of(job, worker, 0), kernels->type,
-                                        across ? tki_padded(kernels, width) : width);
+    const tki_matrix staged =
+        tki_dense(b->staged, kernels->type, across ? tki_padded(kernels, width) : width);
     x = as_lines(job, x), out = as_lines(job, out);
     const bool stages_x = !tki_is_ready(kernels, x), stages_out = !tki_is_ready(kernels, out);
     if (stages_x) tki_move_matrix(kernels, lines, width, x, staged);
     o->x = tki_rows_of(kernels, stages_x ? staged : x);
     o->out = tki_rows_of(kernels, stages_out ? staged : out);
     o->eps = job->eps;
-    o->scratch = memory_of(job, worker, job->lines_at);
+    o->scratch = b->lines;
     kernel(o);
     if (stages_out && out.data) tki_move_matrix(kernels, lines, width, staged, out);
 }
 
-static void summarize_tile(void *argument, const tki_tile *tile, int worker) {
+static void summarize_tile(void *argument, const tki_tile *tile, tki_arena scratch) {
     const rows_job *job = argument;
+    const buffers b = take_buffers(&scratch, job);
     tki_row_operands operands = {tile->rows, tile->columns,
                                  .summaries = summaries_of(job, tile->number)};
     run_staged(job, job->functions[job->direction].summarize, &operands, tile->operands[1],
-              (tki_matrix){NULL}, worker);
+               (tki_matrix){NULL}, &b);
 }
 
 static tki_row_summary merge_softmax(tki_row_summary a, tki_row_summary b, double share) {
@@ -98,9 +106,9 @@ static tki_row_summary merge_moments(tki_row_summary a, tki_row_summary b, doubl
 }
 
 /* Leaves each row's summary in that of its first piece. */
-static void merge_tile(void *argument, const tki_tile *tile, int worker) {
+static void merge_tile(void *argument, const tki_tile *tile, tki_arena scratch) {
     const rows_job *job = argument;
-    (void)worker;
+    (void)scratch;
     if (tile->first_column > 0) return;
     tki_row_summary *whole = summaries_of(job, tile->number);
     for (int64_t piece = 1; piece < job->pieces; piece++) {
@@ -118,22 +126,21 @@ static const void *stage_parameter(const rows_job *job, tki_matrix values, int64
     return tki_stage(job->kernels, 1, count, tki_at(values, 0, first), buffer).data;
 }
 
-static void finish_tile(void *argument, const tki_tile *tile, int worker) {
+static void finish_tile(void *argument, const tki_tile *tile, tki_arena scratch) {
     const rows_job *job = argument;
     const int64_t chunk = !job->summaries                ? tile->columns
                           : job->direction == TKI_ACROSS ? CHUNK / 16
                                                          : CHUNK;
+    const buffers b = take_buffers(&scratch, job);
     tki_row_operands o = {.rows = tile->rows};
     if (job->summaries) o.summaries = summaries_of(job, tile->number - tile->first_column / PIECE);
     for (int64_t at = 0; at < tile->columns; at += chunk) {
         const int64_t first = tile->first_column + at;
         o.columns = tki_min(chunk, tile->columns - at);
-        o.weight = stage_parameter(job, job->weight, first, o.columns,
-                                   memory_of(job, worker, job->weight_at));
-        o.bias =
-            stage_parameter(job, job->bias, first, o.columns, memory_of(job, worker, job->bias_at));
+        o.weight = stage_parameter(job, job->weight, first, o.columns, b.weight);
+        o.bias = stage_parameter(job, job->bias, first, o.columns, b.bias);
         run_staged(job, job->functions[job->direction].finish, &o, tki_at(tile->operands[1], 0, at),
-                  tki_at(tile->operands[0], 0, at), worker);
+                   tki_at(tile->operands[0], 0, at), &b);
     }
 }
 
@@ -188,35 +195,37 @@ static tk_status run(tki_team *team, rows_job *job, const tk_view *x, const tk_v
     threads = (int)tki_min(threads, walk.num_tiles);
 
     const int64_t rows = across ? tki_padded(kernels, job->tile_rows) : job->tile_rows;
-    tki_reserve(&job->worker_bytes, stages ? rows * columns : 0, size);
-    job->weight_at =
-        tki_reserve(&job->worker_bytes, needs_staging(job, job->weight) ? columns : 0, size);
-    job->bias_at =
-        tki_reserve(&job->worker_bytes, needs_staging(job, job->bias) ? columns : 0, size);
-    job->lines_at = tki_reserve(
-        &job->worker_bytes, across ? rows * tki_across_lines(columns, kernels->lanes) : 0, size);
+    job->staged_size = stages ? rows * columns : 0;
+    job->weight_size = needs_staging(job, job->weight) ? columns : 0;
+    job->bias_size = needs_staging(job, job->bias) ? columns : 0;
+    job->lines_size = across ? rows * tki_across_lines(columns, kernels->lanes) : 0;
+    tki_arena sizing = {0};
+    take_buffers(&sizing, job);
     int64_t total = 0, num_summaries = job->pieces > 1 ? walk.num_tiles * job->tile_rows : 0;
-    tki_reserve(&total, threads, job->worker_bytes);
-    int64_t summaries_at = tki_reserve(&total, num_summaries, sizeof(tki_row_summary));
-    if (total && !(job->workers = tki_scratch_acquire(total))) return TK_ERR_MEMORY;
+    tki_workers workers = tki_reserve_workers(&total, threads, sizing.used);
+    const int64_t summaries_at = tki_reserve(&total, num_summaries, sizeof(tki_row_summary));
+    if (total && !(workers.scratch = tki_scratch_acquire(total))) return TK_ERR_MEMORY;
 
     if (num_summaries) {
-        job->summaries = (tki_row_summary *)(job->workers + summaries_at);
-        tki_walk_run(team, threads, &walk, summarize_tile, job);
-        tki_walk_run(team, 1, &walk, merge_tile, job);
-    } else {
-        share_parameter(job, &job->weight, memory_of(job, 0, job->weight_at));
-        share_parameter(job, &job->bias, memory_of(job, 0, job->bias_at));
+        job->summaries = (tki_row_summary *)(workers.scratch + summaries_at);
+        tki_walk_run(team, workers, &walk, summarize_tile, job);
+        tki_walk_run(team, tki_at_most(workers, 1), &walk, merge_tile, job);
+    } else if (total) {
+        tki_arena own = tki_callers_scratch(workers);
+        const buffers b = take_buffers(&own, job);
+        share_parameter(job, &job->weight, b.weight);
+        share_parameter(job, &job->bias, b.bias);
     }
-    tki_walk_run(team, threads, &walk, finish_tile, job);
-    if (total) tki_scratch_release(job->workers);
+    tki_walk_run(team, workers, &walk, finish_tile, job);
+    tki_release_workers(workers);
     return TK_OK;
 }
 
 tk_status tk_private_softmax(tk_context *ctx, const tk_view *x, const tk_view *out) {
     TKI_TEAM(team, ctx);
     const tki_kernels *kernels = tki_kernels_for(tki_is_f64(x) || tki_is_f64(out));
-    rows_job job = {kernels, kernels->rows->softmax, merge_softmax, .nanoseconds_per_byte = 0.15};
+    rows_job job = {kernels, kernels->rows->softmax, merge_softmax,
+                    .nanoseconds_per_byte = TKI_TIME.softmax_byte};
     return run(team, &job, x, out);
 }
 
@@ -225,8 +234,10 @@ static tk_status normalize(tk_context *ctx, bool centers, const tk_view *x, cons
     TKI_TEAM(team, ctx);
     const tki_kernels *kernels =
         tki_kernels_for(tki_is_f64(x) || tki_is_f64(weight) || tki_is_f64(out));
-    rows_job job = {kernels, centers ? kernels->rows->layer_norm : kernels->rows->rms_norm,
-                    merge_moments, .nanoseconds_per_byte = centers ? 0.08 : 0.05, .eps = eps};
+    rows_job job = {
+        kernels, centers ? kernels->rows->layer_norm : kernels->rows->rms_norm, merge_moments,
+        .nanoseconds_per_byte = centers ? TKI_TIME.layer_norm_byte : TKI_TIME.rms_norm_byte,
+        .eps = eps};
     if (weight) job.weight = tki_matrix_of(weight);
     if (bias) job.bias = tki_matrix_of(bias);
     return run(team, &job, x, out);

@@ -20,8 +20,6 @@ typedef struct {
     int64_t k, length, capacity, chunk;
     int64_t tile_rows, searches; /* rows in a tile, and how many are under way at once */
     bool stages;
-    char *workers;
-    int64_t worker_bytes;
 
     int64_t parts;
     int64_t *winners; /* k indices by tile row, then row in the tile, then part; or NULL */
@@ -32,8 +30,7 @@ typedef struct {
     char *staged;
 } workspace;
 
-static int64_t lay_out(const top_k_job *job, char *memory, workspace *w) {
-    tki_arena arena = {memory, 0};
+static int64_t lay_out(const top_k_job *job, tki_arena arena, workspace *w) {
     const int size = job->kernels->size;
     void *spare_keys =
         tki_take(&arena, tki_max(job->capacity, 2 * job->k + TKI_SELECTION_SLACK), size);
@@ -81,9 +78,9 @@ static void deliver(const top_k_job *job, const tki_tile *tile, int64_t top, int
     }
 }
 
-static void search_across(void *argument, const tki_tile *tile, int worker) {
+static void search_across(void *argument, const tki_tile *tile, tki_arena scratch) {
     const top_k_job *job = argument;
-    int64_t *best = (int64_t *)(job->workers + worker * job->worker_bytes);
+    int64_t *best = (int64_t *)scratch.memory;
     const tki_rows x =
         tki_stage(job->kernels, tile->columns, tile->rows, tki_transposed(tile->operands[X]),
                   (char *)(best + job->k * job->tile_rows));
@@ -96,11 +93,11 @@ static int64_t *winners_of(const top_k_job *job, const tki_tile *tile, int64_t r
     return job->winners + (whole_row * job->parts + tile->number % job->parts) * job->k;
 }
 
-static void search_tile(void *argument, const tki_tile *tile, int worker) {
+static void search_tile(void *argument, const tki_tile *tile, tki_arena scratch) {
     const top_k_job *job = argument;
     const tki_kernels *kernels = job->kernels;
     workspace w;
-    lay_out(job, job->workers + worker * job->worker_bytes, &w);
+    lay_out(job, scratch, &w);
     for (int64_t at = 0; at < tile->columns; at += job->chunk) {
         const int64_t count = tki_min(job->chunk, tile->columns - at);
         const tki_rows x =
@@ -123,12 +120,12 @@ static void search_tile(void *argument, const tki_tile *tile, int worker) {
 }
 
 /* Equal values lie in the order of their indices here too, so ties end as in one search. */
-static void search_winners(void *argument, const tki_tile *tile, int worker) {
+static void search_winners(void *argument, const tki_tile *tile, tki_arena scratch) {
     const top_k_job *job = argument;
     const tki_kernels *kernels = job->kernels;
     if (tile->first_column > 0) return;
     workspace w;
-    lay_out(job, job->workers + worker * job->worker_bytes, &w);
+    lay_out(job, scratch, &w);
     for (int64_t row = 0; row < tile->rows; row++) {
         const tki_matrix x = tki_at(tile->operands[X], row, 0);
         const int64_t *winners = winners_of(job, tile, row), total = job->parts * job->k;
@@ -179,17 +176,16 @@ static tk_status run_along(tki_team *team, int threads, top_k_job *job, tki_walk
     job->capacity = tki_min(job->length, 2 * job->k + 16) + TKI_SELECTION_SLACK;
 
     workspace sizes;
-    job->worker_bytes = lay_out(job, NULL, &sizes);
     const int64_t num_winners = job->parts > 1 ? walk->num_tiles * job->tile_rows * job->k : 0;
     int64_t total = 0;
-    tki_reserve(&total, threads, job->worker_bytes);
+    tki_workers workers =
+        tki_reserve_workers(&total, threads, lay_out(job, (tki_arena){0}, &sizes));
     const int64_t winners_at = tki_reserve(&total, num_winners, sizeof(int64_t));
-    job->workers = tki_scratch_acquire(total);
-    if (!job->workers) return TK_ERR_MEMORY;
-    if (num_winners) job->winners = (int64_t *)(job->workers + winners_at);
-    tki_walk_run(team, threads, walk, search_tile, job);
-    if (num_winners) tki_walk_run(team, 1, walk, search_winners, job);
-    tki_scratch_release(job->workers);
+    if (!(workers.scratch = tki_scratch_acquire(total))) return TK_ERR_MEMORY;
+    if (num_winners) job->winners = (int64_t *)(workers.scratch + winners_at);
+    tki_walk_run(team, workers, walk, search_tile, job);
+    if (num_winners) tki_walk_run(team, tki_at_most(workers, 1), walk, search_winners, job);
+    tki_release_workers(workers);
     return TK_OK;
 }
 
@@ -197,12 +193,13 @@ static tk_status run_across(tki_team *team, int threads, top_k_job *job, tki_wal
     tki_walk_cut(walk, tki_round_up(tki_ceil_div(ACROSS_TILE, job->length + 2 * job->k), 16),
                  job->length);
     job->tile_rows = walk->axes[walk->row_axis].step;
-    tki_reserve(&job->worker_bytes, job->tile_rows,
+    int64_t bytes = 0;
+    tki_reserve(&bytes, job->tile_rows,
                 job->k * sizeof(int64_t) + job->length * job->kernels->size);
-    job->workers = tki_scratch_acquire(threads * job->worker_bytes);
-    if (!job->workers) return TK_ERR_MEMORY;
-    tki_walk_run(team, threads, walk, search_across, job);
-    tki_scratch_release(job->workers);
+    tki_workers workers;
+    if (!tki_acquire_workers(&workers, threads, bytes)) return TK_ERR_MEMORY;
+    tki_walk_run(team, workers, walk, search_across, job);
+    tki_release_workers(workers);
     return TK_OK;
 }
 
@@ -223,7 +220,8 @@ tk_status tk_private_top_k(tk_context *ctx, const tk_view *x, bool largest, cons
                      tki_size_from_end(x, 0)};
     tki_walk walk;
     tki_walk_plan(&walk, OPERANDS, (const tk_view *[]){x, values, indices}, true);
-    const double per_row = (double)job.length * job.kernels->size * 0.02 + 15.0 * (double)job.k;
+    const double per_row = (double)job.length * job.kernels->size * TKI_TIME.searched_byte +
+                           TKI_TIME.winner * (double)job.k;
     const int threads = tki_threads_for(team, (double)(walk.elements / job.length) * per_row);
     return (goes_across(&job, &walk) ? run_across : run_along)(team, threads, &job, &walk);
 }

@@ -30,19 +30,98 @@ static inline int64_t tki_whole_strips(const tki_kernels *kernels, int64_t rows)
     return tki_max(rows / kernels->gemm->tile_rows, 1) * kernels->gemm->tile_rows;
 }
 
-/* One thread's time. These decide how many threads a call takes, so rough is enough. */
+/* One thread's nanoseconds for each thing that is named. These decide how many threads and tasks a
+ * call takes, so rough is enough. */
+static const struct {
+    double vector_multiply_add;
+    /* Tasks that are shorter than these cost more to set up than they gain in balance. */
+    double piece_task, prepared_task, attention_task;
+
+    double operand_byte, streamed_byte, batch_item, small_item, across_element, prepared_value;
+    double prepacked_byte, checked_value, quantized_weight, dequantized_weight, moved_weight;
+    double merged_attention_byte, reduced_value;
+
+    double cheap_byte, costly_byte, crossing_byte; /* of pointwise functions; the last is extra */
+    double copied_byte, transposed_byte, gathered_byte;
+    double softmax_byte, layer_norm_byte, rms_norm_byte, rotary_byte, searched_byte, winner;
+
+    double basis_value, checked_pseudo, finite_check, graph_edge, listed_edge, sorted_term;
+    double slot_term, slot_channel, gathered_term, gathered_channel, message_term, weight_row;
+    double conv_output;
+} TKI_TIME = {
+    .vector_multiply_add = 0.16,
+    .piece_task = 15000,
+    .prepared_task = 2000,
+    .attention_task = 4000,
+
+    .operand_byte = 0.02,
+    .streamed_byte = 0.03, /* of weights that are read once, and so come from beyond L2 */
+    .batch_item = 50,
+    .small_item = 5,
+    .across_element = 0.15,
+    .prepared_value = 0.3,
+    .prepacked_byte = 0.1,
+    .checked_value = 0.2,
+    .quantized_weight = 1,
+    .dequantized_weight = 0.4,
+    .moved_weight = 0.2,
+    .merged_attention_byte = 0.1,
+    .reduced_value = 0.2,
+
+    .cheap_byte = 0.04,
+    .costly_byte = 0.1,
+    .crossing_byte = 0.05,
+    .copied_byte = 0.03,
+    .transposed_byte = 0.08,
+    .gathered_byte = 0.1,
+    .softmax_byte = 0.15,
+    .layer_norm_byte = 0.08,
+    .rms_norm_byte = 0.05,
+    .rotary_byte = 0.08,
+    .searched_byte = 0.02,
+    .winner = 15,
+
+    .basis_value = 0.5,
+    .checked_pseudo = 0.15,
+    .finite_check = 0.05,
+    .graph_edge = 1,
+    .listed_edge = 5,
+    .sorted_term = 5,
+    .slot_term = 1,
+    .slot_channel = 0.03,
+    .gathered_term = 2,
+    .gathered_channel = 0.05,
+    .message_term = 10,
+    .weight_row = 10,
+    .conv_output = 0.2,
+};
+
+/* A product's time on other units, as a share of its time on the FMA units. */
+typedef enum { TKI_FMA_UNITS, TKI_BYTE_PAIR_UNITS, TKI_VNNI_UNITS, TKI_DOTPROD_UNITS } tki_units;
+
+static const double TKI_SHARE_OF_FMA_TIME[] = {
+    [TKI_FMA_UNITS] = 1,
+    [TKI_BYTE_PAIR_UNITS] = 0.7,
+    [TKI_VNNI_UNITS] = 0.35,
+    [TKI_DOTPROD_UNITS] = 0.35,
+};
+
+/* What a piece of a product pays beside its arithmetic, in multiply-adds for each element. */
+static const struct {
+    double copied, read_b, reread_a;
+    /* At the end of a row of c, the CPU's prefetcher takes lines that another thread is writing. */
+    double shared_row_end;
+    /* Threads never run quite alike, so the last one also finishes this much of a piece late. */
+    double lateness;
+} TKI_PIECE_COST = {
+    .copied = 14, .read_b = 4, .reread_a = 3, .shared_row_end = 2000, .lateness = 0.4};
+
 static inline double tki_product_nanoseconds(const tki_kernels *kernels, double multiply_adds) {
-    return multiply_adds * 0.16 / kernels->lanes;
+    return multiply_adds * TKI_TIME.vector_multiply_add / kernels->lanes;
 }
-
-static inline double tki_integer_nanoseconds(const tki_isa *isa, double multiply_adds) {
-    return tki_product_nanoseconds(isa->f32, multiply_adds) * (isa->integer->feature ? 0.35 : 0.7);
-}
-
-/* For weights that are read once, and so come from beyond L2. */
-static inline double tki_stream_nanoseconds(double bytes) { return bytes * 0.03; }
 
 static inline double tki_pointwise_nanoseconds_per_byte(const tki_kernels *kernels,
                                                         tk_activation activation) {
-    return kernels->pointwise->activations[activation.kind].is_costly ? 0.1 : 0.04;
+    return kernels->pointwise->activations[activation.kind].is_costly ? TKI_TIME.costly_byte
+                                                                      : TKI_TIME.cheap_byte;
 }

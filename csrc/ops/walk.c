@@ -120,18 +120,19 @@ typedef struct {
     void *job;
 } walk_job;
 
-static void run_tiles(void *argument, int64_t task, int worker) {
+static void run_tiles(void *argument, int64_t task, tki_arena scratch) {
     const walk_job *job = argument;
     const tki_walk *walk = job->walk;
     const tki_axis *axes = walk->axes, *rows = &axes[walk->row_axis];
     int64_t position[TK_MAX_RANK + 2];
-    tki_tile tile = {.number = tki_part_start(walk->num_tiles, job->num_tasks, task)};
-    int64_t end = tki_part_start(walk->num_tiles, job->num_tasks, task + 1), rest = tile.number;
+    const tki_range tiles = tki_part(walk->num_tiles, job->num_tasks, task);
+    tki_tile tile = {.number = tiles.first};
+    int64_t rest = tile.number;
     for (int axis = 0; axis < walk->rank; axis++) {
         position[axis] = rest ? rest % tiles_along(&axes[axis]) * axes[axis].step : 0;
         if (rest) rest /= tiles_along(&axes[axis]);
     }
-    for (; tile.number < end; tile.number++) {
+    for (; tile.number < tiles.end; tile.number++) {
         for (int i = 0; i < walk->num_operands; i++) {
             tile.operands[i] = walk->first_tile[i];
             for (int axis = 0; axis < walk->rank; axis++)
@@ -140,7 +141,7 @@ static void run_tiles(void *argument, int64_t task, int worker) {
         tile.first_column = position[0];
         tile.columns = tki_min(axes[0].step, axes[0].size - position[0]);
         tile.rows = tki_min(rows->step, rows->size - position[walk->row_axis]);
-        job->task(job->job, &tile, worker);
+        job->task(job->job, &tile, scratch);
         for (int axis = 0; axis < walk->rank; axis++) {
             position[axis] += axes[axis].step;
             if (position[axis] < axes[axis].size) break;
@@ -149,15 +150,15 @@ static void run_tiles(void *argument, int64_t task, int worker) {
     }
 }
 
-void tki_walk_run(tki_team *team, int threads, const tki_walk *walk, tki_tile_task *task,
+void tki_walk_run(tki_team *team, tki_workers workers, const tki_walk *walk, tki_tile_task *task,
                   void *job) {
     if (walk->num_tiles == 1) {
         tki_tile tile = {tki_walk_rows(walk), tki_walk_columns(walk)};
         for (int i = 0; i < walk->num_operands; i++) tile.operands[i] = walk->first_tile[i];
-        task(job, &tile, 0);
+        task(job, &tile, tki_callers_scratch(workers));
         return;
     }
-    int64_t num_tasks = tki_tasks_for(threads, walk->num_tiles);
+    int64_t num_tasks = tki_tasks_for(workers.threads, walk->num_tiles);
     walk_job tiles = {walk, num_tasks, task, job};
-    tki_parallel_for(team, threads, num_tasks, run_tiles, &tiles);
+    tki_run_pass(team, workers, num_tasks, run_tiles, &tiles);
 }

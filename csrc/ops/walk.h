@@ -27,7 +27,7 @@ typedef struct {
     tki_matrix operands[TKI_MAX_OPERANDS];
 } tki_tile;
 
-typedef void tki_tile_task(void *job, const tki_tile *tile, int worker);
+typedef void tki_tile_task(void *job, const tki_tile *tile, tki_arena scratch);
 
 /* views[0] is the output, and gives the shape. With `keep_last_axis`, that axis is the columns. */
 void tki_walk_plan(tki_walk *walk, int num_operands, const tk_view *const *views,
@@ -42,7 +42,7 @@ static inline int64_t tki_walk_columns(const tki_walk *walk) { return walk->axes
 void tki_walk_cut(tki_walk *walk, int64_t rows, int64_t columns);
 void tki_walk_cut_area(tki_walk *walk, int64_t elements);
 
-void tki_walk_run(tki_team *team, int threads, const tki_walk *walk, tki_tile_task *task,
+void tki_walk_run(tki_team *team, tki_workers workers, const tki_walk *walk, tki_tile_task *task,
                   void *job);
 
 /* Places `first` up to `end` of the last axis. */

@@ -12,11 +12,12 @@ typedef struct {
     cpu_set_t sets[8192 / CPU_SETSIZE];
 } tki_cpu_mask;
 
-/* How many CPUs workers that this thread starts may use, or 0 if that is unknown. */
-int tki_count_worker_cpus(void);
+/* How many physical cores the process's CPUs belong to, or 0 if those are unknown. Paths are read
+ * under `root`, which is "" but in tests. */
+int tki_count_cores(const char *root);
 
-/* Gives a new thread those CPUs, where they are more than it inherited. */
-void tki_unbind(pthread_t thread);
+/* Gives a new thread the CPUs of the process, or else those of the thread that started it. */
+void tki_place_worker(pthread_t thread, bool serves_process);
 
 /* The scheduler may queue a thread behind the one that woke it, though another CPU is idle, and
  * leave it there for milliseconds. So the waker takes its own CPU from the thread's mask, and the
@@ -32,8 +33,9 @@ void tki_end_detour(tki_detour *detour);
 #else
 typedef char tki_detour;
 
-static inline int tki_count_worker_cpus(void) { return 0; }
-static inline void tki_unbind(pthread_t thread) { (void)thread; }
+static inline void tki_place_worker(pthread_t thread, bool serves_process) {
+    (void)thread, (void)serves_process;
+}
 static inline void tki_start_detour(tki_detour *detour, pthread_t thread) {
     (void)detour, (void)thread;
 }

@@ -15,14 +15,25 @@ static tk_status refuse_thread_count(const char *function, int count) {
                     TKI_MAX_THREADS);
 }
 
-tk_status tk_context_create(int num_threads, tk_context **ctx) {
-    if (!ctx) return tki_fail(TK_ERR_ARGUMENT, __func__, "ctx is NULL");
-    if (!is_thread_count(num_threads)) return refuse_thread_count(__func__, num_threads);
+static tk_status create(const char *function, int num_threads, tki_host host, tk_context **ctx) {
+    if (!ctx) return tki_fail(TK_ERR_ARGUMENT, function, "ctx is NULL");
+    if (!is_thread_count(num_threads)) return refuse_thread_count(function, num_threads);
     tk_context *made = calloc(1, sizeof *made);
-    if (!made) return tki_fail(TK_ERR_MEMORY, __func__, "out of memory");
+    if (!made) return tki_fail(TK_ERR_MEMORY, function, "out of memory");
     atomic_store(&made->num_threads, num_threads);
+    made->host = host;
     *ctx = made;
     return TK_OK;
+}
+
+tk_status tk_context_create(int num_threads, tk_context **ctx) {
+    return create(__func__, num_threads, (tki_host){NULL}, ctx);
+}
+
+tk_status tk_context_create_hosted(int num_threads, tk_parallel_for *parallel_for, void *host,
+                                   tk_context **ctx) {
+    if (!parallel_for) return tki_fail(TK_ERR_ARGUMENT, __func__, "parallel_for is NULL");
+    return create(__func__, num_threads, (tki_host){parallel_for, host, tki_fork_count()}, ctx);
 }
 
 void tk_context_destroy(tk_context *ctx) {
@@ -46,13 +57,29 @@ static long threads_in_variable(const char *name) {
     return *end == 0 || *end == ',' ? count : 0;
 }
 
+/* Read at first use. Negative if it was chosen for this library, so that one word holds both. */
+static int threads_of_surroundings(void) {
+    static atomic_int kept;
+    int found = atomic_load(&kept);
+    if (found) return found;
+    const long chosen = threads_in_variable("TENSORKIT_NUM_THREADS");
+    long count = chosen ? chosen : threads_in_variable("OMP_NUM_THREADS");
+    count = tki_min(count ? count : tki_allowed_cores(), TKI_MAX_THREADS);
+    atomic_compare_exchange_strong(&kept, &found, (int)(chosen ? -count : count));
+    return atomic_load(&kept);
+}
+
+int tki_chosen_threads(void) {
+    const int set = atomic_load(&tki_default_context.num_threads);
+    return set ? set : (int)tki_max(-threads_of_surroundings(), 0);
+}
+
 int tk_get_num_threads(void) {
-    int current = atomic_load(&tki_default_context.num_threads);
-    if (current) return current;
-    long count = threads_in_variable("TENSORKIT_NUM_THREADS");
-    if (!count) count = threads_in_variable("OMP_NUM_THREADS");
-    if (!count) count = tki_allowed_cpus();
-    atomic_compare_exchange_strong(&tki_default_context.num_threads, &current,
-                                   (int)tki_min(count, TKI_MAX_THREADS));
-    return atomic_load(&tki_default_context.num_threads);
+    const int chosen = tki_chosen_threads();
+    return chosen ? chosen : threads_of_surroundings();
+}
+
+void tk_private_limit_threads(int num_threads) {
+    const int count = (int)tki_clamp(num_threads, 1, TKI_MAX_THREADS);
+    atomic_store(&tki_default_context.num_threads, count == threads_of_surroundings() ? 0 : count);
 }

@@ -22,7 +22,13 @@ static uint32_t saved_registers(void) {
 
 static bool has_all(uint32_t bits, uint32_t wanted) { return (bits & wanted) == wanted; }
 
-/* macOS turns the AVX-512 registers on at first use, so XCR0 lacks them and it gets avx2. */
+/* macOS turns the AVX-512 registers on at first use, so there XCR0 tells only what ran before. */
+#ifdef __APPLE__
+enum { MAY_USE_AVX512 = false };
+#else
+enum { MAY_USE_AVX512 = true };
+#endif
+
 static unsigned detect_features(void) {
     const uint32_t fma = 1u << 12, osxsave = 1u << 27, avx = 1u << 28, f16c = 1u << 29;
     const uint32_t avx2 = 1u << 5, avx512_f_dq_bw_vl = 3u << 16 | 3u << 30;
@@ -35,7 +41,8 @@ static unsigned detect_features(void) {
     if (TKI_ASSEMBLES_AVX_VNNI && extended.eax >= 1 && has_all(cpuid(7, 1).eax, avx_vnni))
         features |= TKI_AVX_VNNI;
     if (TKI_EMULATED_AVX512) return features | TKI_AVX512 | TKI_AVX512_VNNI;
-    if (!has_all(extended.ebx, avx512_f_dq_bw_vl) || !has_all(saved, opmask_zmm)) return features;
+    if (!MAY_USE_AVX512 || !has_all(extended.ebx, avx512_f_dq_bw_vl) || !has_all(saved, opmask_zmm))
+        return features;
     return features | TKI_AVX512 | (has_all(extended.ecx, avx512_vnni) ? TKI_AVX512_VNNI : 0);
 }
 
@@ -66,8 +73,12 @@ static unsigned detect_features(void) {
     return TKI_NEON | (system_value("hw.optional.arm.FEAT_DotProd") ? TKI_DOT_PRODUCT : 0);
 }
 
+/* The plain names tell of the efficiency cores, and are all that macOS 11 has. */
 static int64_t cache_bytes(int level) {
-    return system_value(level == 1 ? "hw.l1dcachesize" : "hw.l2cachesize");
+    const int64_t of_fast_cores =
+        system_value(level == 1 ? "hw.perflevel0.l1dcachesize" : "hw.perflevel0.l2cachesize");
+    return of_fast_cores ? of_fast_cores
+                         : system_value(level == 1 ? "hw.l1dcachesize" : "hw.l2cachesize");
 }
 
 #else

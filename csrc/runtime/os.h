@@ -7,8 +7,9 @@
 
 typedef struct tki_thread tki_thread;
 
-/* A thread that runs `body(argument)` with signals blocked, or NULL if there is none to be had. */
-tki_thread *tki_thread_start(void (*body)(void *), void *argument);
+/* A thread that runs `body(argument)` with signals blocked, or NULL if there is none to be had. It
+ * may run on the CPUs of the process, or else on those of the calling thread. */
+tki_thread *tki_thread_start(void (*body)(void *), void *argument, bool serves_process);
 
 /* Waits for the thread to return, and frees it. */
 void tki_thread_join(tki_thread *thread);
@@ -28,8 +29,8 @@ bool tki_watch_forks(void);
 /* Differs between a process and its forked child. */
 unsigned tki_fork_count(void);
 
-/* The CPUs that this process may use at once, at least 1. */
-int tki_allowed_cpus(void);
+/* The physical cores that this process may use at once, at least 1. */
+int tki_allowed_cores(void);
 
 /* The CPUs that the cgroup quota pays for, rounded up, or 0 if there is no quota. Paths are read
  * under `root`, which is "" but in tests. */

@@ -11,6 +11,9 @@
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#endif
 
 #include "affinity.h"
 
@@ -62,25 +65,25 @@ static bool create_without_signals(tki_thread *thread) {
     return created;
 }
 
-static bool create_on_another_cpu(tki_thread *thread) {
+static bool create_on_another_cpu(tki_thread *thread, bool serves_process) {
     pthread_mutex_lock(&thread->mutex);
     const bool created = create_without_signals(thread);
     if (created) {
-        tki_unbind(thread->handle);
+        tki_place_worker(thread->handle, serves_process);
         tki_start_detour(&thread->detour, thread->handle);
     }
     pthread_mutex_unlock(&thread->mutex);
     return created;
 }
 
-tki_thread *tki_thread_start(void (*body)(void *), void *argument) {
+tki_thread *tki_thread_start(void (*body)(void *), void *argument, bool serves_process) {
     tki_thread *thread = calloc(1, sizeof *thread);
     if (!thread) return NULL;
     thread->body = body;
     thread->argument = argument;
     if (pthread_mutex_init(&thread->mutex, NULL) == 0) {
         if (pthread_cond_init(&thread->woken, NULL) == 0) {
-            if (create_on_another_cpu(thread)) return thread;
+            if (create_on_another_cpu(thread, serves_process)) return thread;
             pthread_cond_destroy(&thread->woken);
         }
         pthread_mutex_destroy(&thread->mutex);
@@ -146,13 +149,18 @@ __attribute__((constructor)) static void watch_forks_from_load(void) { tki_watch
 
 unsigned tki_fork_count(void) { return atomic_load(&fork_count); }
 
-int tki_allowed_cpus(void) {
-    long cpus = tki_count_worker_cpus();
-    if (cpus == 0) cpus = sysconf(_SC_NPROCESSORS_ONLN);
+int tki_allowed_cores(void) {
+    int cores = 0;
+#ifdef __linux__
+    cores = tki_count_cores("");
+#elif defined(__APPLE__)
+    sysctlbyname("hw.physicalcpu", &cores, &(size_t){sizeof cores}, NULL, 0);
+#endif
+    if (cores == 0) cores = (int)sysconf(_SC_NPROCESSORS_ONLN);
 #ifdef __linux__
     int quota = tki_cgroup_cpus("");
-    if (quota > 0 && quota < cpus) cpus = quota;
+    if (quota > 0 && quota < cores) cores = quota;
 #endif
-    return cpus < 1 ? 1 : (int)cpus;
+    return cores < 1 ? 1 : cores;
 }
 #endif

@@ -21,7 +21,8 @@ static unsigned __stdcall run_body(void *argument) {
     return 0;
 }
 
-tki_thread *tki_thread_start(void (*body)(void *), void *argument) {
+tki_thread *tki_thread_start(void (*body)(void *), void *argument, bool serves_process) {
+    (void)serves_process; /* a new thread always gets the process's mask */
     /* FreeLibrary must not unmap the code under a waiting worker. */
     HMODULE module;
     GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
@@ -69,13 +70,21 @@ int64_t tki_nanoseconds(void) {
 bool tki_watch_forks(void) { return true; }
 unsigned tki_fork_count(void) { return 0; }
 
-/* A mask covers one processor group, so only a narrowed one says anything about the total. */
-int tki_allowed_cpus(void) {
-    DWORD_PTR process, system;
-    int cpus = 0;
-    if (GetProcessAffinityMask(GetCurrentProcess(), &process, &system) && process != system)
-        for (; process; process >>= 1) cpus += (int)(process & 1);
-    if (cpus == 0) cpus = (int)GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
-    return cpus < 1 ? 1 : cpus;
+/* These calls tell of one processor group, which is all that a process's threads use before
+ * Windows 11. A process that spans several has a mask of 0. */
+int tki_allowed_cores(void) {
+    DWORD_PTR process = 0, system;
+    if (!GetProcessAffinityMask(GetCurrentProcess(), &process, &system) || !process)
+        process = ~(DWORD_PTR)0;
+    DWORD bytes = 0;
+    GetLogicalProcessorInformation(NULL, &bytes);
+    SYSTEM_LOGICAL_PROCESSOR_INFORMATION *parts = malloc(bytes);
+    int cores = 0;
+    if (parts && GetLogicalProcessorInformation(parts, &bytes))
+        for (size_t i = 0; i < bytes / sizeof *parts; i++)
+            cores +=
+                parts[i].Relationship == RelationProcessorCore && parts[i].ProcessorMask & process;
+    free(parts);
+    return cores < 1 ? 1 : cores;
 }
 #endif

@@ -1,94 +1,51 @@
 /* The thread pool.
  *
- * A job's tasks are cut into one run for each thread. A thread takes from its own run, and then
- * helps with others. So repeated calls find their data in the same core's cache, and a late or
- * missing worker delays nobody: the caller waits only for workers that accepted its invitation.
- *
- * Handing over a job costs what it takes to move cache lines between cores. So all that a worker
- * needs is in one line of its own, and no word is written by every thread. Each thread invites a
- * few more, as a tree, and gives up helping after a few runs that are empty. So a job's atomic
- * operations grow linearly with its threads, and the time to reach them all logarithmically. */
-#include "context.h"
-#include "float_mode.h"
-#include "memory.h"
+ * Handing over a pass costs what it takes to move cache lines between cores. So threads form a
+ * tree: each invites a few children, and joins them when it is done. No thread touches more than a
+ * few others' lines, and the time to reach them all grows logarithmically. A parent takes back an
+ * invitation that was not accepted, so it never waits for a late worker. */
+#include "pool.h"
+
 #include "os.h"
 
-/* An idle worker spins for the short time before it sleeps, which bridges the gap between two
- * layers. It spins for the long time if that would have bridged its last wait. */
-enum { SHORT_SPIN_NANOSECONDS = 100000, LONG_SPIN_NANOSECONDS = 1000000 };
+/* The usual spin bridges the gap between two layers. A worker spins for this long if that would
+ * have bridged its last wait. */
+enum { LONG_SPIN_NANOSECONDS = 1000000 };
 
-/* The work that pays for a thread which is spinning, and for one which has to be woken. */
-enum { NANOSECONDS_PER_THREAD = 2500, NANOSECONDS_PER_SLEEPER = 8000 };
-
-/* A thread invites this many others, and stops helping after this many empty runs. */
-enum { GUESTS = 4, EMPTY_RUNS = 4 };
+enum { CHILDREN = 4 };
 
 /* How much of a job's own description a worker fetches while it accepts. */
 enum { JOB_PREFETCH_BYTES = 4 * TKI_CACHE_LINE };
 
-/* A worker's ticket is the number of a job times PHASES, plus one of these. */
+/* A worker's ticket is the number of a pass times PHASES, plus one of these. */
 enum { OVER, INVITED, ACCEPTED, DISMISSED, PHASES };
 
-typedef tki_pool pool;
-
-/* The caller fills the first line. Others may read it once they have accepted. */
+/* The parent fills the first line. */
 typedef struct {
     _Alignas(TKI_CACHE_LINE) atomic_uint ticket;
-    unsigned float_mode;
-    int threads, step;
-    _Atomic int64_t next_task;
-    int64_t end_task;
-    tki_task *task;
-    _Atomic(char *) job;
+    _Atomic(const tki_pass *) pass;
+    _Atomic(void *) job;
 
     _Alignas(TKI_CACHE_LINE) _Atomic(tki_thread *) thread;
-    pool *pool;
+    tki_pool *pool;
     int index;
 } worker;
 
 struct tki_pool {
     unsigned fork_count;
-    int num_workers; /* the caller, who is worker 0, included */
+    int num_threads; /* the caller is thread 0, and has no worker */
     worker *workers[TKI_MAX_THREADS];
+
     _Alignas(TKI_CACHE_LINE) atomic_bool busy;
     unsigned last_ticket;
-    worker caller;
+    int used_runs;
+    int64_t past_tasks;
+    tki_run runs[TKI_MAX_THREADS];
 };
 
 static void hand_ticket(worker *w, unsigned ticket) {
     atomic_store(&w->ticket, ticket);
     tki_thread_wake(atomic_load(&w->thread));
-}
-
-/* Whether it got a task. Looks before it adds, since a read leaves the line shared. */
-static bool drain(worker *owner, int index) {
-    bool worked = false;
-    while (atomic_load_explicit(&owner->next_task, memory_order_relaxed) < owner->end_task) {
-        const int64_t task = atomic_fetch_add_explicit(&owner->next_task, 1, memory_order_relaxed);
-        if (task >= owner->end_task) break;
-        owner->task(atomic_load_explicit(&owner->job, memory_order_relaxed), task, index);
-        worked = true;
-    }
-    return worked;
-}
-
-static void take_part(pool *p, worker *w, unsigned invitation, int most_empty_runs) {
-    const int index = w->index, threads = w->threads, step = w->step;
-    for (int i = GUESTS * index + 1; i <= GUESTS * (index + 1) && i < threads; i++)
-        hand_ticket(p->workers[i], invitation);
-    drain(w, index);
-    for (int i = (index + step) % threads; i != index && most_empty_runs > 0;
-         i = (i + step) % threads)
-        most_empty_runs -= !drain(p->workers[i], index);
-}
-
-/* A step that visits every run, and soon leaves the neighbours, who tend to be late together. */
-static int helping_step(int threads) {
-    for (int step = threads * 3 / 8 + 1;; step++) {
-        int divisor = threads;
-        for (int rest = step, next; rest; divisor = rest, rest = next) next = divisor % rest;
-        if (divisor == 1) return step;
-    }
 }
 
 static void relax(void) {
@@ -105,6 +62,43 @@ static void spin(unsigned turn) {
     relax();
 }
 
+/* Waits for a worker that accepted, and returns true; or takes the invitation back. */
+static bool join(worker *w, unsigned invitation) {
+    const unsigned over = invitation - INVITED + OVER;
+    unsigned ticket = atomic_load(&w->ticket);
+    if (ticket == invitation && atomic_compare_exchange_strong(&w->ticket, &ticket, over))
+        return false;
+    for (unsigned turn = 0; ticket != over; turn++) {
+        spin(turn);
+        ticket = atomic_load(&w->ticket);
+    }
+    return true;
+}
+
+static tki_range children_of(const tki_pass *pass, int parent) {
+    return (tki_range){CHILDREN * parent + 1, tki_min(CHILDREN * (parent + 1) + 1, pass->threads)};
+}
+
+/* Does the work of a thread that never came, and of those that it would have invited. */
+static void stand_in(const tki_pass *pass, int absent, int thread) {
+    tki_finish_run(pass, absent, thread);
+    TKI_FOR (child, children_of(pass, absent)) stand_in(pass, (int)child, thread);
+}
+
+/* When this returns, the runs of the thread and of all below it are done. */
+static void lead(tki_pool *p, const tki_pass *pass, int thread, unsigned invitation) {
+    TKI_FOR (child, children_of(pass, thread)) {
+        worker *w = p->workers[child];
+        atomic_store_explicit(&w->pass, pass, memory_order_relaxed);
+        atomic_store_explicit(&w->job, pass->job, memory_order_relaxed);
+        hand_ticket(w, invitation);
+    }
+    tki_take_part(pass, thread);
+    TKI_FOR (child, children_of(pass, thread)) {
+        if (!join(p->workers[child], invitation)) stand_in(pass, (int)child, thread);
+    }
+}
+
 static unsigned await_ticket(worker *w, unsigned seen, int64_t *patience) {
     int64_t start = 0;
     unsigned ticket;
@@ -116,139 +110,99 @@ static unsigned await_ticket(worker *w, unsigned seen, int64_t *patience) {
         if (!self || tki_nanoseconds() - start < *patience) continue;
         tki_thread_sleep(self, &w->ticket, seen);
         const bool was_brief = tki_nanoseconds() - start < LONG_SPIN_NANOSECONDS;
-        *patience = was_brief ? LONG_SPIN_NANOSECONDS : SHORT_SPIN_NANOSECONDS;
+        *patience = was_brief ? LONG_SPIN_NANOSECONDS : TKI_SPIN_NANOSECONDS;
     }
     return ticket;
 }
 
+/* All at once, so that their delays overlap. The invitation may be stale, but no prefetch faults.
+ */
+static void prefetch_pass(worker *w) {
+    const uintptr_t job = (uintptr_t)atomic_load(&w->job), pass = (uintptr_t)atomic_load(&w->pass);
+    __builtin_prefetch((const void *)pass);
+    __builtin_prefetch((const void *)(pass + sizeof(tki_pass) - 1));
+    __builtin_prefetch(&w->pool->runs[w->index], 1);
+    for (int at = 0; at < JOB_PREFETCH_BYTES; at += TKI_CACHE_LINE)
+        __builtin_prefetch((const void *)(job + at));
+}
+
 static void work(void *argument) {
     worker *w = argument;
-    int64_t patience = SHORT_SPIN_NANOSECONDS;
+    int64_t patience = TKI_SPIN_NANOSECONDS;
     for (unsigned ticket = OVER; ticket != DISMISSED;) {
         ticket = await_ticket(w, ticket, &patience);
         if (ticket % PHASES != INVITED) continue;
-        const uintptr_t job = (uintptr_t)atomic_load_explicit(&w->job, memory_order_relaxed);
-        for (int at = 0; at < JOB_PREFETCH_BYTES; at += TKI_CACHE_LINE)
-            __builtin_prefetch((const void *)(job + at));
+        prefetch_pass(w);
         const unsigned invitation = ticket;
         unsigned found = invitation;
         if (!atomic_compare_exchange_strong(&w->ticket, &found, invitation - INVITED + ACCEPTED))
             continue;
-        if (tki_float_mode() != w->float_mode) tki_set_float_mode(w->float_mode);
-        take_part(w->pool, w, invitation, EMPTY_RUNS);
+        lead(w->pool, atomic_load(&w->pass), w->index, invitation);
         ticket = invitation - INVITED + OVER;
         atomic_store_explicit(&w->ticket, ticket, memory_order_release);
     }
 }
 
-/* Takes back the invitation, or waits for the worker that accepted it. */
-static void see_off(worker *w, unsigned invitation) {
-    const unsigned over = invitation - INVITED + OVER;
-    unsigned ticket = atomic_load(&w->ticket);
-    if (ticket == invitation && atomic_compare_exchange_strong(&w->ticket, &ticket, over)) return;
-    for (unsigned turn = 0; ticket % PHASES == ACCEPTED; turn++) {
-        spin(turn);
-        ticket = atomic_load(&w->ticket);
-    }
-}
-
-static bool add_worker(pool *p) {
+static bool add_worker(tki_pool *p, bool serves_process) {
     worker *w = (worker *)tki_allocate(sizeof *w);
     if (!w) return false;
     memset(w, 0, sizeof *w);
     w->pool = p;
-    w->index = p->num_workers;
-    tki_thread *thread = tki_thread_start(work, w);
+    w->index = p->num_threads;
+    tki_thread *thread = tki_thread_start(work, w, serves_process);
     if (!thread) {
         tki_free(w);
         return false;
     }
     atomic_store(&w->thread, thread);
-    p->workers[p->num_workers++] = w;
+    p->workers[p->num_threads++] = w;
     return true;
 }
 
-static bool is_live(const pool *p) { return p && p->fork_count == tki_fork_count(); }
+int tki_pool_grow(tki_pool *p, int threads, bool serves_process) {
+    while (p->num_threads < threads)
+        if (!add_worker(p, serves_process)) return p->num_threads;
+    return threads;
+}
+
+static bool is_live(const tki_pool *p) { return p && p->fork_count == tki_fork_count(); }
 
 /* A forked child has none of its parent's workers, and their locks may be held for ever. It
  * abandons that pool and makes its own, so fork has nothing to wait for or to repair. */
-static pool *pool_of(tk_context *ctx) {
-    pool *old = atomic_load(&ctx->pool);
+static tki_pool *pool_in(_Atomic(tki_pool *) *home) {
+    tki_pool *old = atomic_load(home);
     if (is_live(old)) return old;
-    pool *p = tki_watch_forks() ? (pool *)tki_allocate(sizeof *p) : NULL;
+    tki_pool *p = tki_watch_forks() ? (tki_pool *)tki_allocate(sizeof *p) : NULL;
     if (!p) return NULL;
-    memset(p, 0, sizeof *p);
+    memset(p, 0, offsetof(tki_pool, runs));
     p->fork_count = tki_fork_count();
-    p->workers[p->num_workers++] = &p->caller;
-    if (atomic_compare_exchange_strong(&ctx->pool, &old, p)) return p;
+    p->num_threads = 1;
+    if (atomic_compare_exchange_strong(home, &old, p)) return p;
     tki_free(p);
     return old;
 }
 
-static tk_context *context_of(const tki_team *team) {
-    return team->ctx ? team->ctx : &tki_default_context;
+tki_pool *tki_pool_acquire(_Atomic(tki_pool *) *home) {
+    tki_pool *p = pool_in(home);
+    return !p || atomic_load(&p->busy) || atomic_exchange(&p->busy, true) ? NULL : p;
 }
 
-/* Whether the last call that could have used threads was a moment ago. The workers are then
- * spinning, or are worth waking for the calls to come. */
-static bool is_in_demand(tk_context *ctx) {
-    const int64_t now = tki_nanoseconds();
-    return now - atomic_exchange_explicit(&ctx->last_wanted, now, memory_order_relaxed) <
-           SHORT_SPIN_NANOSECONDS;
+void tki_pool_release(tki_pool *p) { atomic_store_explicit(&p->busy, false, memory_order_release); }
+
+void tki_pool_lend_runs(tki_pool *p, tki_pass *pass) {
+    while (p->used_runs < pass->threads) atomic_init(&p->runs[p->used_runs++].taken, 0);
+    pass->runs = p->runs;
+    pass->base = p->past_tasks;
+    p->past_tasks += pass->num_tasks;
 }
 
-int tki_threads_for(tki_team *team, double nanoseconds) {
-    if (nanoseconds < 2 * NANOSECONDS_PER_THREAD) return 1;
-    const int allowed = team->ctx ? atomic_load(&team->ctx->num_threads) : tk_get_num_threads();
-    if (allowed == 1) return 1;
-    const bool is_cheap = team->pool || is_in_demand(context_of(team));
-    const double worthwhile =
-        nanoseconds / (is_cheap ? NANOSECONDS_PER_THREAD : NANOSECONDS_PER_SLEEPER);
-    if (worthwhile < 2) return 1;
-    const int threads = worthwhile < allowed ? (int)worthwhile : allowed;
-    if (!team->pool) {
-        pool *p = pool_of(context_of(team));
-        if (!p || atomic_load(&p->busy) || atomic_exchange(&p->busy, true)) return 1;
-        team->pool = p;
-    }
-    while (team->pool->num_workers < threads)
-        if (!add_worker(team->pool)) return team->pool->num_workers;
-    return threads;
+void tki_pool_run(tki_pool *p, const tki_pass *pass) {
+    lead(p, pass, 0, (p->last_ticket += PHASES) + INVITED);
 }
 
-void tki_disband(tki_team (*team)[1]) {
-    if (!(*team)->pool) return;
-    atomic_store_explicit(&context_of(*team)->last_wanted, tki_nanoseconds(), memory_order_relaxed);
-    atomic_store_explicit(&(*team)->pool->busy, false, memory_order_release);
-}
-
-void tki_parallel_for(tki_team *team, int threads, int64_t num_tasks, tki_task *task, void *job) {
-    if (threads > num_tasks) threads = (int)num_tasks;
-    if (threads <= 1) {
-        for (int64_t index = 0; index < num_tasks; index++) task(job, index, 0);
-        return;
-    }
-    pool *p = team->pool;
-    const unsigned invitation = (p->last_ticket += PHASES) + INVITED, float_mode = tki_float_mode();
-    const int step = helping_step(threads);
-    for (int i = 0; i < threads; i++) {
-        const int64_t first = tki_part_start(num_tasks, threads, i);
-        const int64_t end = tki_part_start(num_tasks, threads, i + 1);
-        worker *w = p->workers[i];
-        w->float_mode = float_mode, w->threads = threads, w->step = step;
-        w->end_task = end, w->task = task;
-        atomic_store_explicit(&w->next_task, first, memory_order_relaxed);
-        atomic_store_explicit(&w->job, job, memory_order_relaxed);
-    }
-    /* The caller looks at every run, so no task is left. */
-    take_part(p, &p->caller, invitation, threads);
-    /* A host comes before its guests, so nobody is invited after being seen off. */
-    for (int i = 1; i < threads; i++) see_off(p->workers[i], invitation);
-}
-
-void tki_pool_destroy(pool *p) {
+void tki_pool_destroy(tki_pool *p) {
     if (!is_live(p)) return;
-    for (int i = 1; i < p->num_workers; i++) {
+    for (int i = 1; i < p->num_threads; i++) {
         hand_ticket(p->workers[i], DISMISSED);
         tki_thread_join(atomic_load(&p->workers[i]->thread));
         tki_free(p->workers[i]);

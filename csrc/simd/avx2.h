@@ -40,6 +40,9 @@ INLINE void vec_store_first(real *p, vec x, int count) {
     if (size & 4) memcpy(to + (size & 24), &rest, 4);
 }
 
+#define SIMD_HAS_LANE_BITS
+INLINE unsigned lane_bits(vec_mask where) { return (unsigned)TYPED(_mm256_movemask)((vec)where); }
+
 #define SIMD_CONVERTS_HALVES (REAL_BITS == 32)
 #if SIMD_CONVERTS_HALVES
 INLINE vec vec_from_f16(halves x) { return _mm256_cvtph_ps((__m128i)x); }

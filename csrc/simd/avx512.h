@@ -34,6 +34,11 @@ INLINE void vec_store_first(real *p, vec x, int count) {
     TYPED(_mm512_mask_storeu)(p, (1u << count) - 1, x);
 }
 
+#define SIMD_HAS_LANE_BITS
+INLINE unsigned lane_bits(vec_mask where) {
+    return BY_PRECISION(_mm512_movepi32_mask((__m512i)where), _mm512_movepi64_mask((__m512i)where));
+}
+
 #define SIMD_CONVERTS_HALVES (REAL_BITS == 32)
 #if REAL_BITS == 32
 INLINE __m256 low_half(vec x) { return _mm512_castps512_ps256(x); }

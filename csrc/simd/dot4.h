@@ -12,7 +12,6 @@
 #define USES_NEON (TKI_ARM64 && SIMD_CONVERTS_HALVES)
 #define DOT4_IS_UNSIGNED (HAS_DOT4 && TKI_X86)
 #define DOT4_TAKES_MAGNITUDES (!HAS_DOT4 && USES_X86)
-#define DOT4_FEATURE (!HAS_DOT4 ? NULL : TKI_X86 ? "vnni" : "dotprod")
 
 #if VECTOR_BYTES == 64
 #define WIDEST(name) _mm512_##name

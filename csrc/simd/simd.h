@@ -1,18 +1,14 @@
-/* What every kernel starts from: the vectors of the target that is being compiled.
+/* The vectors of the target that is being compiled.
  *
- * The target's file defines TARGET, the prefix of its public names; REAL_BITS, 32 or 64; and
- * SIMD_HEADER, its instruction set's header in this folder. */
+ * The target's file defines REAL_BITS, 32 or 64, and SIMD_HEADER, its instruction set's header in
+ * this folder. */
 #pragma once
 
-#include "../kernels/matrix.h"
+#include "../common.h"
 
 #include SIMD_HEADER
 
 #include "typed.h"
-
-#define JOINED(prefix, name) prefix##_##name
-#define PREFIXED(prefix, name) JOINED(prefix, name)
-#define TARGET_NAME(name) PREFIXED(TARGET, name)
 
 #define IGNORED __attribute__((unused))
 
@@ -33,7 +29,3 @@ INLINE vec vec_accumulate_scaled(vec sum, real a, vec b) {
     return vec_accumulate(sum, vec_splat(a), b);
 }
 #endif
-
-INLINE real *row_of(tki_rows matrix, int64_t row) {
-    return (real *)matrix.data + row * matrix.stride;
-}

@@ -60,12 +60,12 @@ void tki_basis_rows(const tki_kernels *kernels, const tki_spline *spline, int64_
     for (int64_t edge = 0; edge < edges; edge += chunk.stride) {
         chunk.edges = tki_min(chunk.stride, edges - edge);
         tki_move_matrix(kernels, chunk.edges, spline->dims, tki_at(pseudo, edge, 0),
-                       by_edge(&chunk, work->pseudo, kernels->type));
+                        by_edge(&chunk, work->pseudo, kernels->type));
         chunk.high_digits = 0;
         for (int64_t left = 0; left < spline->num_splines; left += columns, chunk.high_digits++) {
             kernels->spline->spline_basis(&chunk);
             tki_move_matrix(kernels, chunk.edges, columns,
-                           by_edge(&chunk, work->basis, kernels->type), tki_at(basis, edge, left));
+                            by_edge(&chunk, work->basis, kernels->type), tki_at(basis, edge, left));
             store_indices(kernels, &chunk, columns, tki_at(weight_index, edge, left), index_type);
         }
     }
@@ -79,17 +79,17 @@ void tki_basis_backward_rows(const tki_kernels *kernels, const tki_spline *splin
     for (int64_t edge = 0; edge < edges; edge += chunk.stride) {
         chunk.edges = tki_min(chunk.stride, edges - edge);
         tki_move_matrix(kernels, chunk.edges, spline->dims, tki_at(pseudo, edge, 0),
-                       by_edge(&chunk, work->pseudo, kernels->type));
+                        by_edge(&chunk, work->pseudo, kernels->type));
         memset(work->grad_pseudo, 0, spline->dims * chunk.stride * kernels->size);
         chunk.high_digits = 0;
         for (int64_t left = 0; left < spline->num_splines; left += columns, chunk.high_digits++) {
             tki_move_matrix(kernels, chunk.edges, columns, tki_at(grad_basis, edge, left),
-                           by_edge(&chunk, work->basis, kernels->type));
+                            by_edge(&chunk, work->basis, kernels->type));
             kernels->spline->spline_basis_backward(&chunk);
         }
         tki_move_matrix(kernels, chunk.edges, spline->dims,
-                       by_edge(&chunk, work->grad_pseudo, kernels->type),
-                       tki_at(grad_pseudo, edge, 0));
+                        by_edge(&chunk, work->grad_pseudo, kernels->type),
+                        tki_at(grad_pseudo, edge, 0));
     }
 }
 
@@ -99,14 +99,12 @@ typedef struct {
     int64_t edges, num_tasks;
     tki_matrix pseudo, basis, weight_index, grad_pseudo;
     tk_index_type index_type;
-    tki_basis_work *work;
     atomic_bool invalid;
 } basis_job;
 
 /* Tasks start on multiples of 64 edges, so that only the last chunk is partial. */
-static int64_t first_edge(const basis_job *job, int64_t task) {
-    return tki_min(tki_part_start(tki_ceil_div(job->edges, 64), job->num_tasks, task) * 64,
-                   job->edges);
+static tki_range edges_of(const basis_job *job, int64_t task) {
+    return tki_part_in_units(job->edges, 64, job->num_tasks, task);
 }
 
 static int plan_tasks(tki_team *team, basis_job *job, double nanoseconds_per_edge) {
@@ -120,17 +118,17 @@ static double tolerance_of(tk_dtype type) {
     return type == TK_BF16 ? 0x1p-5 : type == TK_F16 ? 0x1p-8 : 1e-6;
 }
 
-static void check_edges(void *argument, int64_t task, int worker) {
+static void check_edges(void *argument, int64_t task, tki_arena scratch) {
     basis_job *job = argument;
     const tki_kernels *kernels = job->kernels;
     const double largest = kernels->type == TK_F32 ? FLT_MAX : DBL_MAX;
     const double tolerance = tolerance_of(job->pseudo.type);
     const int64_t dims = job->spline->dims, step = 2 * CHUNK_ELEMENTS / dims & -64;
     _Alignas(TKI_CACHE_LINE) char buffer[2 * CHUNK_ELEMENTS * 8];
-    (void)worker;
-    for (int64_t edge = first_edge(job, task), end = first_edge(job, task + 1); edge < end;
-         edge += step) {
-        int64_t count = tki_min(step, end - edge);
+    (void)scratch;
+    const tki_range edges = edges_of(job, task);
+    for (int64_t edge = edges.first; edge < edges.end; edge += step) {
+        int64_t count = tki_min(step, edges.end - edge);
         tki_rows rows =
             tki_stage(kernels, dims, count, tki_transposed(tki_at(job->pseudo, edge, 0)), buffer);
         for (int dim = 0; dim < dims; dim++) {
@@ -147,25 +145,28 @@ bool tki_pseudo_is_valid(tki_team *team, const tki_spline *spline, const tk_view
     if (spline->dims == 0) return true;
     basis_job job = {tki_kernels_for(tki_is_f64(pseudo)), spline, pseudo->shape[0],
                      .pseudo = tki_matrix_of(pseudo)};
-    int threads = plan_tasks(team, &job, 0.15 * spline->dims);
-    tki_parallel_for(team, threads, job.num_tasks, check_edges, &job);
+    int threads = plan_tasks(team, &job, TKI_TIME.checked_pseudo * spline->dims);
+    tki_run_pass(team, tki_without_scratch(threads), job.num_tasks, check_edges, &job);
     return !atomic_load(&job.invalid);
 }
 
-static void forward_task(void *argument, int64_t task, int worker) {
+static void forward_task(void *argument, int64_t task, tki_arena scratch) {
     const basis_job *job = argument;
-    int64_t edge = first_edge(job, task);
-    tki_basis_rows(job->kernels, job->spline, first_edge(job, task + 1) - edge,
-                   tki_at(job->pseudo, edge, 0), tki_at(job->basis, edge, 0),
-                   tki_at(job->weight_index, edge, 0), job->index_type, job->work + worker);
+    const tki_range edges = edges_of(job, task);
+    const int64_t edge = edges.first;
+    tki_basis_rows(job->kernels, job->spline, tki_length(edges), tki_at(job->pseudo, edge, 0),
+                   tki_at(job->basis, edge, 0), tki_at(job->weight_index, edge, 0), job->index_type,
+                   tki_take(&scratch, 1, sizeof(tki_basis_work)));
 }
 
-static void backward_task(void *argument, int64_t task, int worker) {
+static void backward_task(void *argument, int64_t task, tki_arena scratch) {
     const basis_job *job = argument;
-    int64_t edge = first_edge(job, task);
-    tki_basis_backward_rows(job->kernels, job->spline, first_edge(job, task + 1) - edge,
+    const tki_range edges = edges_of(job, task);
+    const int64_t edge = edges.first;
+    tki_basis_backward_rows(job->kernels, job->spline, tki_length(edges),
                             tki_at(job->pseudo, edge, 0), tki_at(job->basis, edge, 0),
-                            tki_at(job->grad_pseudo, edge, 0), job->work + worker);
+                            tki_at(job->grad_pseudo, edge, 0),
+                            tki_take(&scratch, 1, sizeof(tki_basis_work)));
 }
 
 static tk_status run(tki_team *team, basis_job *job, tki_spline spline, const tk_view *pseudo,
@@ -174,12 +175,11 @@ static tk_status run(tki_team *team, basis_job *job, tki_spline spline, const tk
     job->spline = &spline;
     job->edges = pseudo->shape[0];
     job->pseudo = tki_matrix_of(pseudo);
-    int threads = plan_tasks(team, job, 0.5 * (double)spline.num_splines);
-    char *scratch = tki_scratch_acquire(threads * (int64_t)sizeof(tki_basis_work));
-    if (!scratch) return TK_ERR_MEMORY;
-    job->work = (tki_basis_work *)scratch;
-    tki_parallel_for(team, threads, job->num_tasks, task, job);
-    tki_scratch_release(scratch);
+    int threads = plan_tasks(team, job, TKI_TIME.basis_value * (double)spline.num_splines);
+    tki_workers workers;
+    if (!tki_acquire_workers(&workers, threads, sizeof(tki_basis_work))) return TK_ERR_MEMORY;
+    tki_run_pass(team, workers, job->num_tasks, task, job);
+    tki_release_workers(workers);
     return TK_OK;
 }
 

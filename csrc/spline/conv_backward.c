@@ -1,6 +1,7 @@
 /* The gradients of spline convolution. Every part is planned, and all scratch is got, before any
  * of them runs. */
 #include "edge_grads.h"
+#include "pass.h"
 #include "weight_grads.h"
 #include "wide_conv.h"
 

@@ -21,10 +21,6 @@ static buffers take_buffers(tki_arena *arena, const tki_edge_grads *pass) {
     return taken;
 }
 
-static buffers buffers_of(const tki_edge_grads *pass, int worker) {
-    return take_buffers(&(tki_arena){pass->workers + worker * pass->worker_bytes}, pass);
-}
-
 static void store_grad_pseudo(const tki_edge_grads *pass, const buffers *b) {
     const tki_message_work *work = &b->edges.work;
     tki_store_grad_pseudo(
@@ -34,11 +30,11 @@ static void store_grad_pseudo(const tki_edge_grads *pass, const buffers *b) {
 }
 
 /* For a sum or a mean, a message's gradient is its target's. */
-static void run_linear_batch(void *job, int64_t batch, int worker) {
+static void run_linear_batch(void *job, int64_t batch, tki_arena scratch) {
     const tki_edge_grads *pass = job;
     const tk_spline_graph *graph = pass->graph;
     const tki_messenger *m = &pass->messenger;
-    buffers b = buffers_of(pass, worker);
+    buffers b = take_buffers(&scratch, pass);
     tki_load_edges(graph, m, NULL, batch * m->batch_edges, graph->num_edges, &b.edges);
     m->kernels->spline->sum_rows(&(tki_row_sums){
         b.edges.work.batch.edges,
@@ -52,15 +48,15 @@ static void run_linear_batch(void *job, int64_t batch, int worker) {
     store_grad_pseudo(pass, &b);
 }
 
-static void find_shares(void *job, int64_t band, int worker) {
+static void find_shares(void *job, int64_t band, tki_arena scratch) {
     const tki_edge_grads *pass = job;
     const tki_messenger *m = &pass->messenger;
     const tki_graph_side *side = &pass->graph->by_target;
     const int64_t top = band * side->band_nodes, rows = tki_band_rows(side, band);
     const tki_rows shares = tki_rows_from(m->kernels, pass->shares, top, 0);
-    buffers b = buffers_of(pass, worker);
+    buffers b = take_buffers(&scratch, pass);
     tki_band_maxima(pass->graph, m, pass->x, band, &b.edges,
-                     tki_rows_from(m->kernels, pass->maxima, top, 0), shares);
+                    tki_rows_from(m->kernels, pass->maxima, top, 0), shares);
     m->kernels->spline->divide_shares(rows, m->out_channels, tki_at(pass->grad_out, top, 0),
                                       shares);
 }
@@ -87,14 +83,12 @@ static void run_max_band(const tki_edge_grads *pass, buffers *b, int64_t chunk, 
     if (pass->wants_x) tki_finish_band(&pass->finish, top, rows, b->grad_x, b->finish);
 }
 
-static void run_max_chunk(void *job, int64_t chunk, int worker) {
+static void run_max_chunk(void *job, int64_t chunk, tki_arena scratch) {
     const tki_edge_grads *pass = job;
     const int64_t bands = pass->graph->by_source.bands;
-    buffers b = buffers_of(pass, worker);
+    buffers b = take_buffers(&scratch, pass);
     if (pass->wants_weight) tki_weight_sums_clear(&pass->sums, chunk, 0, pass->sums.count);
-    int64_t end = tki_part_start(bands, pass->num_tasks, chunk + 1);
-    for (int64_t band = tki_part_start(bands, pass->num_tasks, chunk); band < end; band++)
-        run_max_band(pass, &b, chunk, band);
+    TKI_FOR (band, tki_part(bands, pass->num_tasks, chunk)) run_max_band(pass, &b, chunk, band);
 }
 
 bool tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels *kernels,
@@ -119,33 +113,32 @@ bool tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels
     if (pass->wants_weight) {
         tki_weight_sums_plan(&pass->sums, kernels, grads->weight, graph->num_edges * m->splines,
                              pass->num_tasks, total);
-        pass->num_tasks = pass->sums.chunks;
+        pass->num_tasks = pass->sums.parts.chunks;
     }
     const int64_t targets = is_max(pass) ? graph->by_target.nodes : 0;
     pass->maxima.stride = pass->shares.stride = tki_padded(kernels, m->out_channels);
     pass->maxima_at = tki_reserve(total, pass->maxima.stride, targets * kernels->size);
     pass->shares_at = tki_reserve(total, pass->shares.stride, targets * kernels->size);
 
-    pass->threads = tki_threads_for(team, tki_message_nanoseconds(m, graph->num_edges));
+    const int threads = tki_threads_for(team, tki_message_nanoseconds(m, graph->num_edges));
     tki_arena sizing = {0};
     take_buffers(&sizing, pass);
-    pass->worker_bytes = sizing.used;
-    pass->workers_at = tki_reserve(total, pass->threads, pass->worker_bytes);
+    pass->workers = tki_reserve_workers(total, threads, sizing.used);
     return true;
 }
 
 void tki_edge_grads_run(tki_edge_grads *pass, tki_team *team, char *scratch) {
-    pass->workers = scratch + pass->workers_at;
+    tki_place_workers(&pass->workers, scratch);
     tki_messenger_fill(&pass->messenger, team, scratch);
     if (!is_max(pass)) {
-        tki_parallel_for(team, pass->threads, pass->num_tasks, run_linear_batch, pass);
+        tki_run_pass(team, pass->workers, pass->num_tasks, run_linear_batch, pass);
         return;
     }
     pass->maxima.data = scratch + pass->maxima_at;
     pass->shares.data = scratch + pass->shares_at;
     if (pass->wants_x && pass->finish.has_root) tki_weights_fill(&pass->finish.root, team, scratch);
-    if (pass->wants_weight) tki_weight_sums_place(&pass->sums, scratch);
-    tki_parallel_for(team, pass->threads, pass->graph->by_target.bands, find_shares, pass);
-    tki_parallel_for(team, pass->threads, pass->num_tasks, run_max_chunk, pass);
-    if (pass->wants_weight) tki_weight_sums_finish(&pass->sums, team);
+    if (pass->wants_weight) tki_partial_sums_place(&pass->sums.parts, scratch);
+    tki_run_pass(team, pass->workers, pass->graph->by_target.bands, find_shares, pass);
+    tki_run_pass(team, pass->workers, pass->num_tasks, run_max_chunk, pass);
+    if (pass->wants_weight) tki_partial_sums_finish(&pass->sums.parts, team);
 }

@@ -2,7 +2,8 @@
  * and under `max` those of x and the weights too. */
 #pragma once
 
-#include "conv.h"
+#include "edge_messages.h"
+#include "finish.h"
 
 typedef struct {
     const tk_spline_graph *graph;
@@ -17,9 +18,8 @@ typedef struct {
     tki_weight_sums sums;
     tki_rows maxima, shares;
 
-    int threads;
-    int64_t num_tasks, maxima_at, shares_at, workers_at, worker_bytes;
-    char *workers;
+    tki_workers workers;
+    int64_t num_tasks, maxima_at, shares_at;
 } tki_edge_grads;
 
 /* `root` is NULL, or the root weight whose part belongs in the gradient of x_source. False if

@@ -5,7 +5,7 @@
 
 enum { SAMPLED_EDGES = 251, EDGES_PER_TASK = 1 << 14 };
 
-const void *tki_keep_part(const tki_graph_side *side, tki_part part, void *built,
+const void *tki_keep_part(const tki_graph_side *side, tki_side_part part, void *built,
                           int64_t used_bytes) {
     tki_graph_side *shared = (tki_graph_side *)side;
     void *first = NULL;
@@ -62,7 +62,7 @@ static double estimate_terms(const tk_spline_graph *graph) {
     for (int64_t i = 0; i < samples; i++) {
         const uint64_t edge = ((uint64_t)i * 0x9e3779b97f4a7c15u >> 16) % (uint64_t)edges;
         tki_move_matrix(tki_kernels_for(true), 1, spline->dims,
-                       tki_at(graph->pseudo, (int64_t)edge, 0), tki_dense(pseudo, TK_F64, 0));
+                        tki_at(graph->pseudo, (int64_t)edge, 0), tki_dense(pseudo, TK_F64, 0));
         double splines = 1;
         for (int dim = 0; dim < spline->dims; dim++) {
             const int span = spline->size[dim] - (spline->open[dim] ? spline->degree : 0);
@@ -85,8 +85,9 @@ typedef struct {
 
 static bool run_edges(tki_team *team, edges_job *job, tki_task *task) {
     const int64_t edges = job->graph->num_edges;
-    tki_parallel_for(team, tki_threads_for(team, (double)edges),
-                     tki_ceil_div(edges, EDGES_PER_TASK), task, job);
+    tki_run_pass(team,
+                 tki_without_scratch(tki_threads_for(team, TKI_TIME.graph_edge * (double)edges)),
+                 tki_ceil_div(edges, EDGES_PER_TASK), task, job);
     return !atomic_load(&job->failed);
 }
 
@@ -102,12 +103,12 @@ static bool copy_nodes(int64_t first, int64_t end, const void *from, tk_index_ty
     return !invalid;
 }
 
-static void copy_edges(void *argument, int64_t task, int worker) {
+static void copy_edges(void *argument, int64_t task, tki_arena scratch) {
     edges_job *job = argument;
     const tk_spline_graph *g = job->graph;
     const int64_t first = task * EDGES_PER_TASK;
     const int64_t end = tki_min(first + EDGES_PER_TASK, g->num_edges);
-    (void)worker;
+    (void)scratch;
     if (!copy_nodes(first, end, job->sources, job->index_type, g->by_source.nodes, g->sources) ||
         !copy_nodes(first, end, job->targets, job->index_type, g->by_target.nodes, g->targets))
         atomic_store(&job->failed, true);
@@ -121,12 +122,12 @@ static bool are_same_nodes(int64_t first, int64_t end, const void *given, tk_ind
     return !differences;
 }
 
-static void compare_edges(void *argument, int64_t task, int worker) {
+static void compare_edges(void *argument, int64_t task, tki_arena scratch) {
     edges_job *job = argument;
     const tk_spline_graph *g = job->graph;
     const int64_t first = task * EDGES_PER_TASK, row_bytes = g->pseudo.row_stride;
     const int64_t end = tki_min(first + EDGES_PER_TASK, g->num_edges);
-    (void)worker;
+    (void)scratch;
     if (atomic_load(&job->failed)) return;
     if ((row_bytes && memcmp(job->pseudo.data + first * row_bytes,
                              g->pseudo.data + first * row_bytes, (end - first) * row_bytes)) ||
@@ -226,7 +227,7 @@ int64_t tk_private_spline_graph_bytes(const tk_spline_graph *graph) {
 
 void tk_spline_graph_destroy(tk_spline_graph *graph) {
     if (!graph) return;
-    for (tki_part part = 0; part < TKI_NUM_PARTS; part++) {
+    for (tki_side_part part = 0; part < TKI_NUM_PARTS; part++) {
         tki_free(atomic_load(&graph->by_target.parts[part]));
         tki_free(atomic_load(&graph->by_source.parts[part]));
     }

@@ -10,7 +10,7 @@
 #include "terms.h"
 
 /* The parts of a side. Each is one allocation, which never changes once it is there. */
-typedef enum { TKI_EDGE_ORDER, TKI_SORTED_TERMS, TKI_FLAT_TERMS, TKI_NUM_PARTS } tki_part;
+typedef enum { TKI_EDGE_ORDER, TKI_SORTED_TERMS, TKI_FLAT_TERMS, TKI_NUM_PARTS } tki_side_part;
 
 /* The graph as seen from the node at one end of each edge, its "owner". A task takes a band of
  * owners, and so is the only writer of their rows. */
@@ -44,13 +44,13 @@ struct tk_spline_graph {
 };
 
 /* A part, or NULL if it is not there yet. */
-static inline const void *tki_part_of(const tki_graph_side *side, tki_part part) {
+static inline const void *tki_part_of(const tki_graph_side *side, tki_side_part part) {
     return atomic_load(&((tki_graph_side *)side)->parts[part]);
 }
 
 /* Gives the side a part from tki_allocate, and returns the one that stays: threads that share a
  * graph may each build it, and the first wins. Nothing waits, so a fork finds nothing held. */
-const void *tki_keep_part(const tki_graph_side *side, tki_part part, void *built,
+const void *tki_keep_part(const tki_graph_side *side, tki_side_part part, void *built,
                           int64_t used_bytes);
 
 /* NULL if there is no memory for it. */
@@ -69,7 +69,7 @@ static inline int64_t tki_band_rows(const tki_graph_side *side, int64_t band) {
 
 /* Where a band's edges start in the order. `band` may be one past the last. */
 static inline int64_t tki_band_start(const tki_graph_side *side, const tki_edge_order *order,
-                                      int64_t band) {
+                                     int64_t band) {
     return order->starts[tki_min(band * side->band_nodes, side->nodes)];
 }
 

@@ -44,7 +44,7 @@ tki_message_work tki_take_message_work(tki_arena *arena, const tki_messenger *m)
 double tki_message_nanoseconds(const tki_messenger *m, int64_t edges) {
     double products = (double)m->in_channels * (double)m->out_channels;
     return (double)edges * (double)m->splines *
-           (10 + tki_product_nanoseconds(m->kernels, products));
+           (TKI_TIME.message_term + tki_product_nanoseconds(m->kernels, products));
 }
 
 void tki_sort_messages(tki_message_work *work) {

@@ -1,7 +1,7 @@
 /* Lists a batch's pairs, and takes their products. */
 #include "pairs.h"
 
-#include "../gemm/plan.h"
+#include "../packed/float_panels.h"
 
 enum {
     /* A batch gives each weight about this many terms, if that fits the memory allowed: as much as
@@ -54,16 +54,11 @@ static buffers take_buffers(tki_arena *arena, const tki_pairs *p) {
     return taken;
 }
 
-static buffers buffers_of(const tki_pairs *p, int worker) {
-    return take_buffers(&(tki_arena){p->workers + worker * p->worker_bytes}, p);
-}
-
 static void take_batch(tki_arena *arena, tki_pairs *p) {
     const tki_spline *spline = &p->graph->spline;
     const tk_dtype type = p->graph->basis_type;
     const int64_t edges = p->batch_edges, terms = edges * spline->num_splines;
     const int64_t groups = tki_min(terms, spline->num_weights);
-    p->workers = tki_take(arena, p->threads, p->worker_bytes);
     p->reader = tki_take_edge_reader(arena, p->graph, edges);
     p->batch = tki_take_batch(arena, edges, spline->num_splines, spline->num_weights, type);
     p->terms = tki_take_terms(arena, groups, terms, terms, true, type);
@@ -100,11 +95,11 @@ bool tki_pairs_plan(tki_pairs *p, tki_team *team, const tki_kernels *kernels,
     p->batches = tki_ceil_div(graph->num_edges, tki_max(terms / splines, 1));
     p->batch_edges = tki_ceil_div(graph->num_edges, p->batches);
     const double products = (double)(p->batch_edges * splines) * (double)(shape[1] * shape[2]);
-    p->threads = tki_threads_for(team, tki_product_nanoseconds(kernels, products));
+    const int threads = tki_threads_for(team, tki_product_nanoseconds(kernels, products));
 
     tki_arena sizing = {0};
     take_buffers(&sizing, p);
-    p->worker_bytes = sizing.used;
+    p->workers = tki_reserve_workers(total, threads, sizing.used);
     sizing = (tki_arena){0};
     take_batch(&sizing, p);
     p->buffers_at = tki_reserve(total, 1, sizing.used);
@@ -112,6 +107,7 @@ bool tki_pairs_plan(tki_pairs *p, tki_team *team, const tki_kernels *kernels,
 }
 
 void tki_pairs_place(tki_pairs *p, char *scratch) {
+    tki_place_workers(&p->workers, scratch);
     take_batch(&(tki_arena){scratch + p->buffers_at}, p);
     for (int i = 0; i < EDGES_PER_TASK; i++) p->edge_lengths[i] = (uint16_t)p->batch.splines;
 }
@@ -157,7 +153,7 @@ static tki_matrix weight_at(const tki_pairs *p, int64_t index) {
 
 /* c = a @ b, or c += a @ b, where b is at most a slab. */
 static void multiply_slab(const tki_kernels *kernels, tki_product product, tki_matrix b,
-                           char *panels, bool adds) {
+                          char *panels, bool adds) {
     const int64_t width = kernels->gemm->tile_columns;
     tki_fill_panels(kernels, product.depth, product.columns, b, width, kernels->type, panels);
     product.b = panels;
@@ -176,7 +172,7 @@ static void gather_x(const tki_pairs *p, int64_t first_row, int64_t rows, int64_
 }
 
 /* One slice, and one slab of the columns of x @ weight or of products @ transpose(weight). */
-static void multiply_slice(const tki_pairs *p, int64_t task, int worker, bool pulls) {
+static void multiply_slice(const tki_pairs *p, int64_t task, tki_arena scratch, bool pulls) {
     const tki_kernels *kernels = p->kernels;
     const int64_t depth = pulls ? p->out_channels : p->in_channels;
     const int64_t columns = pulls ? p->in_channels : p->out_channels;
@@ -184,7 +180,7 @@ static void multiply_slice(const tki_pairs *p, int64_t task, int worker, bool pu
     const int64_t left = task % slabs * slab_columns(p);
     const tki_pair_slice slice = p->slices[task / slabs];
     const tki_matrix weight = weight_at(p, slice.weight);
-    const buffers b = buffers_of(p, worker);
+    const buffers b = take_buffers(&scratch, p);
     tki_product product = {
         .rows = slice.rows,
         .columns = tki_min(slab_columns(p), columns - left),
@@ -197,32 +193,32 @@ static void multiply_slice(const tki_pairs *p, int64_t task, int worker, bool pu
         product.a = a.data, product.a_row_stride = a.stride;
         if (!pulls) gather_x(p, slice.first_row, slice.rows, top, product.depth, a);
         multiply_slab(kernels, product, tki_at(pulls ? tki_transposed(weight) : weight, top, left),
-                       b.panels, top > 0);
+                      b.panels, top > 0);
     }
 }
 
-static void multiply_task(void *job, int64_t task, int worker) {
-    multiply_slice(job, task, worker, false);
+static void multiply_task(void *job, int64_t task, tki_arena scratch) {
+    multiply_slice(job, task, scratch, false);
 }
 
-static void pull_task(void *job, int64_t task, int worker) {
-    multiply_slice(job, task, worker, true);
+static void pull_task(void *job, int64_t task, tki_arena scratch) {
+    multiply_slice(job, task, scratch, true);
 }
 
 void tki_multiply_pairs(tki_pairs *p, tki_team *team) {
     const int64_t slabs = tki_ceil_div(p->out_channels, slab_columns(p));
-    tki_parallel_for(team, p->threads, p->num_slices * slabs, multiply_task, p);
+    tki_run_pass(team, p->workers, p->num_slices * slabs, multiply_task, p);
 }
 
 void tki_pull_pairs(tki_pairs *p, tki_team *team) {
     const int64_t slabs = tki_ceil_div(p->in_channels, slab_columns(p));
-    tki_parallel_for(team, p->threads, p->num_slices * slabs, pull_task, p);
+    tki_run_pass(team, p->workers, p->num_slices * slabs, pull_task, p);
 }
 
-static void sum_messages(void *job, int64_t task, int worker) {
+static void sum_messages(void *job, int64_t task, tki_arena scratch) {
     const tki_pairs *p = job;
     const int64_t first = task * EDGES_PER_TASK, at = first * p->batch.splines;
-    (void)worker;
+    (void)scratch;
     p->kernels->spline->sum_rows(&(tki_row_sums){
         .rows = tki_min(EDGES_PER_TASK, p->batch.edges - first),
         .columns = p->out_channels,
@@ -236,14 +232,13 @@ static void sum_messages(void *job, int64_t task, int worker) {
 }
 
 void tki_sum_messages(tki_pairs *p, tki_team *team) {
-    tki_parallel_for(team, p->threads, tki_ceil_div(p->batch.edges, EDGES_PER_TASK), sum_messages,
-                     p);
+    tki_run_pass(team, p->workers, tki_ceil_div(p->batch.edges, EDGES_PER_TASK), sum_messages, p);
 }
 
-static void find_grad_basis(void *job, int64_t task, int worker) {
+static void find_grad_basis(void *job, int64_t task, tki_arena scratch) {
     const tki_pairs *p = job;
     const int64_t end = tki_min((task + 1) * EDGES_PER_TASK, p->batch.edges);
-    (void)worker;
+    (void)scratch;
     for (int64_t edge = task * EDGES_PER_TASK; edge < end; edge++)
         for (int32_t at = (int32_t)(edge * p->batch.splines); at < (edge + 1) * p->batch.splines;
              at++)
@@ -253,14 +248,14 @@ static void find_grad_basis(void *job, int64_t task, int worker) {
 }
 
 void tki_pairs_grad_pseudo(tki_pairs *p, tki_team *team, const tk_view *grad_pseudo) {
-    tki_parallel_for(team, p->threads, tki_ceil_div(p->batch.edges, EDGES_PER_TASK),
-                     find_grad_basis, p);
+    tki_run_pass(team, p->workers, tki_ceil_div(p->batch.edges, EDGES_PER_TASK), find_grad_basis,
+                 p);
     tki_store_grad_pseudo(p->graph, &p->reader, p->batch.edges,
                           tki_dense(p->grad_basis, p->kernels->type, p->batch.splines),
                           grad_pseudo);
 }
 
-static void sum_product_grads(void *job, int64_t task, int worker) {
+static void sum_product_grads(void *job, int64_t task, tki_arena scratch) {
     const tki_pairs *p = job;
     const tki_pair_slice s = p->slices[task];
     const tki_slice slice = {&p->terms, .rows = s.rows, .first_row = s.first_row,
@@ -268,12 +263,12 @@ static void sum_product_grads(void *job, int64_t task, int worker) {
     const tki_row_sums sums =
         tki_slice_sums(&slice, tki_tile_matrix(p->kernels, p->messages), p->out_channels,
                        tki_rows_from(p->kernels, p->products, s.first_row, 0));
-    (void)worker;
+    (void)scratch;
     p->kernels->spline->sum_rows(&sums);
 }
 
 void tki_sum_product_grads(tki_pairs *p, tki_team *team) {
-    tki_parallel_for(team, p->threads, p->num_slices, sum_product_grads, p);
+    tki_run_pass(team, p->workers, p->num_slices, sum_product_grads, p);
 }
 
 typedef struct {
@@ -284,16 +279,16 @@ typedef struct {
 } weight_job;
 
 /* The weights that the batch leaves out, before one of its groups or after the last. */
-static void clear_gap(void *argument, int64_t group, int worker) {
+static void clear_gap(void *argument, int64_t group, tki_arena scratch) {
     const weight_job *job = argument;
     const tki_terms *t = &job->pairs->terms;
-    (void)worker;
+    (void)scratch;
     tki_weight_sums_clear(job->sums, 0, group ? t->groups[group - 1].weight + 1 : 0,
                           group < t->num_groups ? t->groups[group].weight : job->sums->count);
 }
 
 /* A weight's first slice sums a slab of its gradient, over all of its pairs. */
-static void sum_weight_slab(void *argument, int64_t task, int worker) {
+static void sum_weight_slab(void *argument, int64_t task, tki_arena scratch) {
     const weight_job *job = argument;
     const tki_pairs *p = job->pairs;
     const tki_pair_slice *slice = p->slices + task / (job->row_slabs * job->column_slabs);
@@ -304,7 +299,7 @@ static void sum_weight_slab(void *argument, int64_t task, int worker) {
     const int64_t parts = tki_ceil_div(count, SLAB_DEPTH);
     const int64_t top = task / job->column_slabs % job->row_slabs * SLAB_DEPTH;
     const int64_t left = task % job->column_slabs * slab_columns(p);
-    const buffers b = buffers_of(p, worker);
+    const buffers b = take_buffers(&scratch, p);
     tki_product product = {
         .rows = tki_min(SLAB_DEPTH, p->in_channels - top),
         .columns = tki_min(slab_columns(p), p->out_channels - left),
@@ -314,12 +309,13 @@ static void sum_weight_slab(void *argument, int64_t task, int worker) {
         .c = tki_rows_from(p->kernels, tki_weight_sum_at(job->sums, 0, weight), top, left),
     };
     for (int64_t part = 0; part < parts; part++) {
-        const int64_t row = first + tki_part_start(count, parts, part);
-        product.depth = first + tki_part_start(count, parts, part + 1) - row;
+        const tki_range pairs = tki_part(count, parts, part);
+        const int64_t row = first + pairs.first;
+        product.depth = tki_length(pairs);
         gather_x(p, row, product.depth, top, product.rows, b.x);
         multiply_slab(p->kernels, product,
-                       tki_at(tki_tile_matrix(p->kernels, p->products), row, left), b.panels,
-                       part > 0 || !job->is_first_batch);
+                      tki_at(tki_tile_matrix(p->kernels, p->products), row, left), b.panels,
+                      part > 0 || !job->is_first_batch);
     }
 }
 
@@ -327,8 +323,7 @@ void tki_pairs_grad_weight(tki_pairs *p, tki_team *team, const tki_weight_sums *
                            bool is_first_batch) {
     weight_job job = {p, sums, is_first_batch, tki_ceil_div(p->in_channels, SLAB_DEPTH),
                       tki_ceil_div(p->out_channels, slab_columns(p))};
-    if (is_first_batch)
-        tki_parallel_for(team, p->threads, p->terms.num_groups + 1, clear_gap, &job);
-    tki_parallel_for(team, p->threads, p->num_slices * job.row_slabs * job.column_slabs,
-                     sum_weight_slab, &job);
+    if (is_first_batch) tki_run_pass(team, p->workers, p->terms.num_groups + 1, clear_gap, &job);
+    tki_run_pass(team, p->workers, p->num_slices * job.row_slabs * job.column_slabs,
+                 sum_weight_slab, &job);
 }

@@ -20,9 +20,8 @@ typedef struct {
     tki_matrix x;
     int64_t in_channels, out_channels, batch_edges, batches;
     bool backward;
-    int threads;
-    int64_t buffers_at, worker_bytes;
-    char *workers;
+    tki_workers workers;
+    int64_t buffers_at;
 
     /* The batch. A term's owner is its edge's source, and its source is its edge. */
     tki_edge_reader reader;

@@ -16,30 +16,30 @@ typedef struct {
     atomic_bool failed;
 } finite_job;
 
-static void check_finite(void *argument, int64_t task, int worker) {
+static void check_finite(void *argument, int64_t task, tki_arena scratch) {
     finite_job *job = argument;
     const tki_kernels *kernels = job->kernels;
     const double largest = kernels->type == TK_F32 ? FLT_MAX : DBL_MAX;
     const int64_t rows = tki_size_from_end(job->view, 1), columns = tki_size_from_end(job->view, 0);
     const int64_t parts = job->tasks / tki_size_from_end(job->view, 2), part = task % parts;
     const int64_t width = tki_min(columns, CHECKED_ELEMENTS), height = CHECKED_ELEMENTS / width;
-    const int64_t end = tki_part_start(rows, parts, part + 1);
+    const tki_range own = tki_part(rows, parts, part);
     _Alignas(TKI_CACHE_LINE) char buffer[CHECKED_ELEMENTS * 8];
     tki_matrix matrix = tki_matrix_of(job->view);
     matrix.data += task / parts * tki_stride_from_end(job->view, 2);
     const bool in_place = tki_is_ready(kernels, matrix) && width == columns &&
                           matrix.row_stride == columns * kernels->size;
-    (void)worker;
-    for (int64_t top = tki_part_start(rows, parts, part); top < end; top += height)
+    (void)scratch;
+    for (int64_t top = own.first; top < own.end; top += height)
         for (int64_t left = 0; left < columns; left += width) {
-            const int64_t down = tki_min(height, end - top),
+            const int64_t down = tki_min(height, own.end - top),
                           across = tki_min(width, columns - left);
             const tki_matrix part = tki_at(matrix, top, left);
             if (!in_place)
                 tki_move_matrix(kernels, down, across, part,
-                               tki_dense(buffer, kernels->type, across));
-            if (!kernels->spline->all_within(down * across, in_place ? part.data : buffer,
-                                             -largest, largest))
+                                tki_dense(buffer, kernels->type, across));
+            if (!kernels->spline->all_within(down * across, in_place ? part.data : buffer, -largest,
+                                             largest))
                 atomic_store(&job->failed, true);
         }
 }
@@ -48,9 +48,9 @@ static void check_finite(void *argument, int64_t task, int worker) {
 static bool is_finite(tki_team *team, const tki_kernels *kernels, const tk_view *view) {
     const int64_t matrices = tki_size_from_end(view, 2), rows = tki_size_from_end(view, 1);
     const double elements = (double)matrices * (double)rows * (double)tki_size_from_end(view, 0);
-    const int threads = tki_threads_for(team, 0.05 * elements);
+    const int threads = tki_threads_for(team, TKI_TIME.finite_check * elements);
     finite_job job = {kernels, view, matrices > 1 ? matrices : tki_tasks_for(threads, rows)};
-    tki_parallel_for(team, threads, job.tasks, check_finite, &job);
+    tki_run_pass(team, tki_without_scratch(threads), job.tasks, check_finite, &job);
     return !atomic_load(&job.failed);
 }
 
@@ -174,18 +174,15 @@ typedef struct {
     const tki_slots *slots;
     int64_t *counts;
     tki_flat_terms *flat;
-    char *workers;
-    int64_t worker_bytes;
 } keep_job;
 
-static void keep_band(void *argument, int64_t band, int worker) {
+static void keep_band(void *argument, int64_t band, tki_arena scratch) {
     const keep_job *job = argument;
     const tki_slots *s = job->slots;
     const int64_t top = band * s->side->band_nodes;
     const int64_t end = tki_band_start(s->side, s->order, band + 1);
     const uint32_t weights = (uint32_t)s->graph->spline.num_weights;
-    tki_slot_work work =
-        tki_take_slot_work(&(tki_arena){job->workers + worker * job->worker_bytes}, s);
+    tki_slot_work work = tki_take_slot_work(&scratch, s);
     const tki_slot_terms *listed = &work.terms;
     int64_t place = job->flat ? job->flat->starts[top] : 0;
     for (int64_t at = s->order->starts[top]; at < end; at += s->batch_edges) {
@@ -209,16 +206,16 @@ static tki_slot_terms take_flat_terms(tki_arena *arena, const tki_slots *s, int6
 
 static const tki_flat_terms *keep_terms(tki_team *team, const tki_slots *s) {
     const int64_t nodes = s->side->nodes;
-    const int threads = tki_threads_for(team, 5 * (double)s->graph->num_edges);
+    const int threads = tki_threads_for(team, TKI_TIME.listed_edge * (double)s->graph->num_edges);
     tki_arena sizing = {0};
     tki_take_slot_work(&sizing, s);
-    keep_job job = {s, .worker_bytes = sizing.used};
+    keep_job job = {s};
     int64_t total = 0, count = 0;
-    tki_reserve(&total, threads, job.worker_bytes);
+    tki_workers workers = tki_reserve_workers(&total, threads, sizing.used);
     const int64_t counts_at = tki_reserve(&total, nodes, sizeof(int64_t));
-    if (!(job.workers = tki_scratch_acquire(total))) return NULL;
-    job.counts = memset(job.workers + counts_at, 0, nodes * sizeof(int64_t));
-    tki_parallel_for(team, threads, s->side->bands, keep_band, &job);
+    if (!(workers.scratch = tki_scratch_acquire(total))) return NULL;
+    job.counts = memset(workers.scratch + counts_at, 0, nodes * sizeof(int64_t));
+    tki_run_pass(team, workers, s->side->bands, keep_band, &job);
 
     for (int64_t node = 0; node < nodes; node++) count += job.counts[node];
     sizing = (tki_arena){0};
@@ -229,9 +226,9 @@ static const tki_flat_terms *keep_terms(tki_team *team, const tki_slots *s) {
         flat->starts[0] = 0;
         for (int64_t node = 0; node < nodes; node++)
             flat->starts[node + 1] = flat->starts[node] + job.counts[node];
-        tki_parallel_for(team, threads, s->side->bands, keep_band, &job);
+        tki_run_pass(team, workers, s->side->bands, keep_band, &job);
     }
-    tki_scratch_release(job.workers);
+    tki_release_workers(workers);
     return flat ? tki_keep_part(s->side, TKI_FLAT_TERMS, flat, sizing.used) : NULL;
 }
 
@@ -276,7 +273,7 @@ void tki_slots_place(tki_slots *s, tki_team *team, char *scratch) {
 double tki_slot_nanoseconds(const tki_slots *s, int64_t columns) {
     const double channels = (double)s->x.shape[1];
     const double slots = (double)s->side->nodes * (double)s->graph->spline.num_weights;
-    return s->graph->num_terms * (1 + 0.03 * channels) +
+    return s->graph->num_terms * (TKI_TIME.slot_term + TKI_TIME.slot_channel * channels) +
            tki_product_nanoseconds(s->kernels,
                                    slots * channels * (double)tki_padded(s->kernels, columns));
 }

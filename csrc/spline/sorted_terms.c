@@ -11,8 +11,7 @@ typedef struct {
     const tki_graph_side *side;
     const tki_edge_order *order;
     tki_sorted_terms *sorted;
-    int64_t batch_edges, worker_bytes;
-    char *workers;
+    int64_t batch_edges;
     _Atomic int64_t kept_bytes;
 } sort_job;
 
@@ -72,11 +71,11 @@ static tki_terms list_batch(sort_job *job, buffers *b, int64_t edges) {
     return keep_terms(job, &b->terms);
 }
 
-static void list_band(void *argument, int64_t band, int worker) {
+static void list_band(void *argument, int64_t band, tki_arena scratch) {
     sort_job *job = argument;
     const int64_t rows = tki_band_rows(job->side, band), *order = job->order->edges;
     const int64_t *starts = job->order->starts + band * job->side->band_nodes;
-    buffers b = take_buffers(&(tki_arena){job->workers + worker * job->worker_bytes}, job);
+    buffers b = take_buffers(&scratch, job);
     tki_terms *list = job->sorted->lists + job->sorted->list_starts[band];
     int64_t edges = 0;
     order_by_degree(rows, starts, b.nodes);
@@ -134,17 +133,17 @@ const tki_sorted_terms *tki_sorted_terms_of(tki_team *team, const tk_spline_grap
     job.batch_edges = tki_clamp(BATCH_TERMS / splines, 1, edges);
     if (!job.order || !allocate_lists(&job)) return NULL;
 
-    const int threads = tki_threads_for(team, (double)edges * (5 + 5 * (double)splines));
+    const int threads = tki_threads_for(
+        team, (double)edges * (TKI_TIME.listed_edge + TKI_TIME.sorted_term * (double)splines));
     tki_arena sizing = {0};
     take_buffers(&sizing, &job);
-    job.worker_bytes = sizing.used;
-    job.workers = tki_scratch_acquire(threads * job.worker_bytes);
-    if (!job.workers) {
+    tki_workers workers;
+    if (!tki_acquire_workers(&workers, threads, sizing.used)) {
         tki_free(job.sorted);
         return NULL;
     }
-    tki_parallel_for(team, threads, side->bands, list_band, &job);
-    tki_scratch_release(job.workers);
+    tki_run_pass(team, workers, side->bands, list_band, &job);
+    tki_release_workers(workers);
     tki_sorted_terms *sorted = job.sorted;
     for (int64_t list = 0; list < sorted->list_starts[side->bands]; list++) {
         sorted->num_terms += sorted->lists[list].num_terms;

@@ -50,11 +50,12 @@ static void sum_slots(const tki_weight_grads *pass, int64_t chunk, int64_t band,
 }
 
 static void sum_list(const tki_weight_grads *pass, int64_t chunk, int64_t band,
-                     const tki_terms *list, int64_t first, int64_t end, const buffers *b) {
+                     const tki_terms *list, tki_range weights, const buffers *b) {
     const tki_weight_sums *sums = &pass->sums;
     int32_t owners[TKI_MAX_TILE_ROWS];
-    for (tki_slice slice = {list, pass->tile_rows}; tki_next_slice(&slice) && slice.weight < end;) {
-        if (slice.weight < first) {
+    for (tki_slice slice = {list, pass->tile_rows};
+         tki_next_slice(&slice) && slice.weight < weights.end;) {
+        if (slice.weight < weights.first) {
             tki_skip_group(&slice);
             continue;
         }
@@ -70,24 +71,21 @@ static void sum_list(const tki_weight_grads *pass, int64_t chunk, int64_t band,
     }
 }
 
-static void sum_weights(void *job, int64_t task, int worker) {
+static void sum_weights(void *job, int64_t task, tki_arena scratch) {
     const tki_weight_grads *pass = job;
     const tki_weight_sums *sums = &pass->sums;
     const tki_sorted_terms *sorted = pass->sorted;
     const int64_t chunk = task / pass->ranges, range = task % pass->ranges;
-    const int64_t first = tki_part_start(sums->count, pass->ranges, range);
-    const int64_t end = tki_part_start(sums->count, pass->ranges, range + 1);
-    const int64_t end_band = tki_part_start(pass->side->bands, sums->chunks, chunk + 1);
-    buffers b = take_buffers(&(tki_arena){pass->workers + worker * pass->worker_bytes}, pass);
-    tki_weight_sums_clear(sums, chunk, first, end);
-    for (int64_t band = tki_part_start(pass->side->bands, sums->chunks, chunk); band < end_band;
-         band++) {
+    const tki_range weights = tki_part(sums->count, pass->ranges, range);
+    buffers b = take_buffers(&scratch, pass);
+    tki_weight_sums_clear(sums, chunk, weights.first, weights.end);
+    TKI_FOR (band, tki_part(pass->side->bands, sums->parts.chunks, chunk)) {
         if (!sorted) {
             sum_slots(pass, chunk, band, &b);
             continue;
         }
         for (int64_t i = sorted->list_starts[band]; i < sorted->list_starts[band + 1]; i++)
-            sum_list(pass, chunk, band, &sorted->lists[i], first, end, &b);
+            sum_list(pass, chunk, band, &sorted->lists[i], weights, &b);
     }
 }
 
@@ -101,6 +99,7 @@ bool tki_weight_grads_plan(tki_weight_grads *pass, tki_team *team, const tki_ker
     pass->x = tki_matrix_of(x);
     pass->grad_out = tki_matrix_of(grad_out);
     pass->target_scales = tki_target_scales(graph, kernels);
+    int threads;
     if (tki_suits_slots(team, kernels, graph, side, summed->shape[1], own->shape[1], own)) {
         if (!tki_slots_plan(&pass->slots, team, kernels, graph, side, summed,
                             by_target ? NULL : pass->target_scales, total))
@@ -110,30 +109,30 @@ bool tki_weight_grads_plan(tki_weight_grads *pass, tki_team *team, const tki_ker
                              side->bands, total);
         pass->ranges = 1;
         pass->tile_rows = pass->slots.tile_rows;
-        pass->threads = tki_threads_for(team, tki_slot_nanoseconds(&pass->slots, own->shape[1]));
+        threads = tki_threads_for(team, tki_slot_nanoseconds(&pass->slots, own->shape[1]));
     } else {
         if (!(pass->sorted = tki_sorted_terms_of(team, graph, side))) return false;
         const int64_t rows = pass->sorted->num_rows;
         tki_weight_sums_plan(sums, kernels, grad_weight, rows, side->bands, total);
         pass->tile_rows = tki_rows_to_gather(kernels, own->shape[1]);
         const double products = (double)sums->depth * (double)tki_padded(kernels, sums->columns);
-        pass->threads =
-            tki_threads_for(team, (double)rows * (10 + tki_product_nanoseconds(kernels, products)));
+        threads =
+            tki_threads_for(team, (double)rows * (TKI_TIME.weight_row +
+                                                  tki_product_nanoseconds(kernels, products)));
         /* Each range reads the chunk's nodes again, and ranges change no bits. */
-        const int64_t tasks = tki_min(WEIGHT_TASKS, 4 * pass->threads);
-        pass->ranges = tki_clamp(tasks / sums->chunks, 1, sums->count);
+        const int64_t tasks = tki_min(WEIGHT_TASKS, 4 * threads);
+        pass->ranges = tki_clamp(tasks / sums->parts.chunks, 1, sums->count);
     }
     tki_arena sizing = {0};
     take_buffers(&sizing, pass);
-    pass->worker_bytes = sizing.used;
-    pass->workers_at = tki_reserve(total, pass->threads, pass->worker_bytes);
+    pass->workers = tki_reserve_workers(total, threads, sizing.used);
     return true;
 }
 
 void tki_weight_grads_run(tki_weight_grads *pass, tki_team *team, char *scratch) {
-    pass->workers = scratch + pass->workers_at;
+    tki_place_workers(&pass->workers, scratch);
     if (!pass->sorted) tki_slots_place(&pass->slots, team, scratch);
-    tki_weight_sums_place(&pass->sums, scratch);
-    tki_parallel_for(team, pass->threads, pass->sums.chunks * pass->ranges, sum_weights, pass);
-    tki_weight_sums_finish(&pass->sums, team);
+    tki_partial_sums_place(&pass->sums.parts, scratch);
+    tki_run_pass(team, pass->workers, pass->sums.parts.chunks * pass->ranges, sum_weights, pass);
+    tki_partial_sums_finish(&pass->sums.parts, team);
 }

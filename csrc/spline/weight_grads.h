@@ -14,9 +14,8 @@ typedef struct {
     tki_matrix x, grad_out;
     const char *target_scales;
     tki_weight_sums sums;
-    int threads;
-    int64_t ranges, tile_rows, workers_at, worker_bytes;
-    char *workers;
+    tki_workers workers;
+    int64_t ranges, tile_rows;
 } tki_weight_grads;
 
 /* False if there is no memory. */

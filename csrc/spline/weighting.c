@@ -7,8 +7,7 @@ typedef struct {
     tki_messenger messenger;
     tki_weight_sums sums;
     int64_t edges, batches, num_tasks;
-    char *workers;
-    int64_t worker_bytes;
+
 } weighting_job;
 
 typedef struct {
@@ -36,8 +35,8 @@ static void load_batch(const weighting_job *job, int64_t first, tki_message_work
             tki_index_at(inputs->weight_index, inputs->index_type, first * m->splines + at), 0,
             m->num_weights - 1);
     tki_move_matrix(m->kernels, batch->edges, m->splines,
-                   tki_at(tki_matrix_of(inputs->basis), first, 0),
-                   tki_dense(batch->basis, m->basis_type, m->splines));
+                    tki_at(tki_matrix_of(inputs->basis), first, 0),
+                    tki_dense(batch->basis, m->basis_type, m->splines));
     tki_sort_messages(work);
 }
 
@@ -45,7 +44,7 @@ static void store_rows(const weighting_job *job, const tki_batch *batch, int64_t
                        tki_rows rows, const tk_view *out) {
     const tki_kernels *kernels = job->messenger.kernels;
     tki_move_matrix(kernels, batch->edges, out->shape[1], tki_tile_matrix(kernels, rows),
-                   tki_at(tki_matrix_of(out), first, 0));
+                    tki_at(tki_matrix_of(out), first, 0));
 }
 
 static void backward_batch(const weighting_job *job, buffers *b, int64_t chunk, int64_t first,
@@ -53,8 +52,8 @@ static void backward_batch(const weighting_job *job, buffers *b, int64_t chunk, 
     const tki_messenger *m = &job->messenger;
     const tki_batch *batch = &b->work.batch;
     tki_move_matrix(m->kernels, batch->edges, m->out_channels,
-                   tki_at(tki_matrix_of(job->grad_out), first, 0),
-                   tki_tile_matrix(m->kernels, b->work.messages));
+                    tki_at(tki_matrix_of(job->grad_out), first, 0),
+                    tki_tile_matrix(m->kernels, b->work.messages));
     if (job->grad_x) tki_clear_rows(m->kernels, batch->edges, b->grad_x);
     tki_message_grads grads = {b->grad_x, 0, job->grad_weight ? &job->sums : NULL, chunk,
                                job->grad_basis != NULL};
@@ -64,14 +63,12 @@ static void backward_batch(const weighting_job *job, buffers *b, int64_t chunk, 
         store_rows(job, batch, first, (tki_rows){b->work.grad_basis, m->splines}, job->grad_basis);
 }
 
-static void run_chunk(void *argument, int64_t chunk, int worker) {
+static void run_chunk(void *argument, int64_t chunk, tki_arena scratch) {
     const weighting_job *job = argument;
     const tki_messenger *m = &job->messenger;
-    buffers b = take_buffers(&(tki_arena){job->workers + worker * job->worker_bytes}, job);
+    buffers b = take_buffers(&scratch, job);
     if (job->grad_weight) tki_weight_sums_clear(&job->sums, chunk, 0, m->num_weights);
-    int64_t end = tki_part_start(job->batches, job->num_tasks, chunk + 1);
-    for (int64_t batch = tki_part_start(job->batches, job->num_tasks, chunk); batch < end;
-         batch++) {
+    TKI_FOR (batch, tki_part(job->batches, job->num_tasks, chunk)) {
         int64_t first = batch * m->batch_edges;
         tki_matrix x = tki_at(tki_matrix_of(job->inputs->x), first, 0);
         load_batch(job, first, &b.work);
@@ -107,22 +104,21 @@ static tk_status run(tki_team *team, weighting_job *job) {
     if (job->grad_weight) {
         tki_weight_sums_plan(&job->sums, kernels, job->grad_weight, job->edges * splines,
                              job->batches, &total);
-        job->num_tasks = job->sums.chunks;
+        job->num_tasks = job->sums.parts.chunks;
     }
     int threads = tki_threads_for(team, tki_message_nanoseconds(&job->messenger, job->edges));
     threads = (int)tki_min(threads, job->num_tasks);
     tki_arena sizing = {0};
     take_buffers(&sizing, job);
-    job->worker_bytes = sizing.used;
-    int64_t workers_at = tki_reserve(&total, threads, job->worker_bytes);
+    tki_workers workers = tki_reserve_workers(&total, threads, sizing.used);
 
     char *scratch = tki_scratch_acquire(total);
     if (!scratch) return TK_ERR_MEMORY;
-    job->workers = scratch + workers_at;
+    tki_place_workers(&workers, scratch);
     tki_messenger_fill(&job->messenger, team, scratch);
-    tki_weight_sums_place(&job->sums, scratch);
-    tki_parallel_for(team, threads, job->num_tasks, run_chunk, job);
-    if (job->grad_weight) tki_weight_sums_finish(&job->sums, team);
+    tki_partial_sums_place(&job->sums.parts, scratch);
+    tki_run_pass(team, workers, job->num_tasks, run_chunk, job);
+    if (job->grad_weight) tki_partial_sums_finish(&job->sums.parts, team);
     tki_scratch_release(scratch);
     return TK_OK;
 }

@@ -1,7 +1,7 @@
 /* A stack of weight matrices in the form that the multiply kernel reads, and their gradient. */
 #pragma once
 
-#include "../ops/operation.h"
+#include "../ops/partial_sums.h"
 #include "spline.h"
 
 typedef enum {
@@ -30,27 +30,19 @@ void tki_weights_fill(tki_weights *weights, tki_team *team, char *scratch);
 tki_product tki_weights_product(const tki_weights *weights, int64_t index, int64_t rows, tki_rows a,
                                 tki_rows c);
 
-/* The gradient of the weights, summed apart for each chunk of the graph and then in chunk order.
- * The chunks depend on the problem alone, so the threads cannot change the bits. */
+/* The gradient of the weights, which is `count` matrices of depth x columns. */
 typedef struct {
     const tki_kernels *kernels;
-    int64_t count, depth, columns, width, chunks;
-    int64_t offset; /* in scratch, or -1 if the one chunk is summed in `out` */
-    char *data;
-    tki_matrix out;
+    int64_t count, depth, columns;
+    tki_partial_sums parts;
 } tki_weight_sums;
 
 /* At most `most_chunks`; fewer if each would have too few of the terms to pay for its sums. */
 void tki_weight_sums_plan(tki_weight_sums *sums, const tki_kernels *kernels, const tk_view *out,
                           int64_t terms, int64_t most_chunks, int64_t *total);
 
-static inline void tki_weight_sums_place(tki_weight_sums *sums, char *scratch) {
-    sums->data = sums->offset < 0 ? sums->out.data : scratch + sums->offset;
-}
-
 static inline tki_rows tki_weight_sum_at(const tki_weight_sums *s, int64_t chunk, int64_t index) {
-    const int64_t row = (chunk * s->count + index) * s->depth;
-    return (tki_rows){s->data + row * s->width * s->kernels->size, s->width};
+    return tki_partial_sums_at(&s->parts, chunk, index * s->depth);
 }
 
 void tki_weight_sums_clear(const tki_weight_sums *sums, int64_t chunk, int64_t first, int64_t end);
@@ -59,4 +51,3 @@ void tki_weight_sums_clear(const tki_weight_sums *sums, int64_t chunk, int64_t f
  * weights side by side, from `index` on. */
 void tki_weight_sums_add(const tki_weight_sums *sums, int64_t chunk, int64_t index, int64_t count,
                          int64_t rows, tki_rows x, tki_rows grad);
-void tki_weight_sums_finish(tki_weight_sums *sums, tki_team *team);

@@ -13,16 +13,16 @@ typedef struct {
     int64_t rows;
 } rows_job;
 
-static void run_rows(void *argument, int64_t task, int worker) {
+static void run_rows(void *argument, int64_t task, tki_arena scratch) {
     const rows_job *job = argument;
     const int64_t top = task * ROWS_PER_TASK;
-    (void)worker;
+    (void)scratch;
     job->step(job->conv, top, tki_min(ROWS_PER_TASK, job->rows - top));
 }
 
 static void for_rows(const tki_wide_conv *c, tki_team *team, int64_t rows, row_step *step) {
-    tki_parallel_for(team, c->pairs.threads, tki_ceil_div(rows, ROWS_PER_TASK), run_rows,
-                     &(rows_job){c, step, rows});
+    tki_run_pass(team, c->pairs.workers, tki_ceil_div(rows, ROWS_PER_TASK), run_rows,
+                 &(rows_job){c, step, rows});
 }
 
 static tki_rows rows_from(const tki_wide_conv *c, tki_rows table, int64_t top) {
@@ -37,11 +37,11 @@ typedef struct {
     int64_t task_columns;
 } collect_job;
 
-static void collect_columns(void *argument, int64_t task, int worker) {
+static void collect_columns(void *argument, int64_t task, tki_arena scratch) {
     const collect_job *job = argument;
     const int64_t left = task * job->task_columns;
     tki_messages part = job->all;
-    (void)worker;
+    (void)scratch;
     part.columns = tki_min(job->task_columns, part.columns - left);
     part.messages = tki_rows_from(job->kernels, part.messages, 0, left);
     part.totals = tki_rows_from(job->kernels, part.totals, 0, left);
@@ -51,9 +51,10 @@ static void collect_columns(void *argument, int64_t task, int worker) {
 
 static void collect(const tki_pairs *p, tki_team *team, void (*kernel)(const tki_messages *),
                     tki_messages all) {
-    const int64_t columns = tki_round_up(tki_ceil_div(all.columns, p->threads), MIN_TASK_COLUMNS);
-    tki_parallel_for(team, p->threads, tki_ceil_div(all.columns, columns), collect_columns,
-                     &(collect_job){p->kernels, kernel, all, columns});
+    const int64_t columns =
+        tki_round_up(tki_ceil_div(all.columns, p->workers.threads), MIN_TASK_COLUMNS);
+    tki_run_pass(team, p->workers, tki_ceil_div(all.columns, columns), collect_columns,
+                 &(collect_job){p->kernels, kernel, all, columns});
 }
 
 static void clear_totals(const tki_wide_conv *c, int64_t top, int64_t rows) {
@@ -218,7 +219,7 @@ static void find_message_grads(tki_wide_conv *c, tki_team *team, int64_t batch) 
 void tki_wide_grads_run(tki_wide_conv *c, tki_team *team, char *scratch) {
     tki_pairs *p = &c->pairs;
     place(c, scratch);
-    if (c->wants_weight) tki_weight_sums_place(&c->sums, scratch);
+    if (c->wants_weight) tki_partial_sums_place(&c->sums.parts, scratch);
     if (c->wants_x) for_rows(c, team, p->graph->by_source.nodes, clear_grad_x);
     if (is_max(c)) {
         aggregate(c, team);
@@ -234,6 +235,6 @@ void tki_wide_grads_run(tki_wide_conv *c, tki_team *team, char *scratch) {
                 (tki_messages){p->terms.num_rows, p->in_channels, p->pair_sources, p->pulled,
                                c->grad_x});
     }
-    if (c->wants_weight) tki_weight_sums_finish(&c->sums, team);
+    if (c->wants_weight) tki_partial_sums_finish(&c->sums.parts, team);
     if (c->wants_x) store_result(c, team, p->graph->by_source.nodes, scratch);
 }

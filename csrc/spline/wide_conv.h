@@ -1,7 +1,9 @@
 /* A convolution and its gradients by the method of pairs.h. */
 #pragma once
 
-#include "conv.h"
+#include "../gemm/plan.h"
+#include "edge_messages.h"
+#include "finish.h"
 #include "pairs.h"
 
 /* Messages are collected in tables with a row for each node. */

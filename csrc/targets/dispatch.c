@@ -6,23 +6,26 @@
 
 extern const tki_kernels tki_avx512_f32, tki_avx512_f64, tki_avx2_f32, tki_avx2_f64;
 extern const tki_kernels tki_neon_f32, tki_neon_f64, tki_portable_f32, tki_portable_f64;
-extern const tki_integer_kernels tki_avx512_vnni_int8, tki_avx512_int8, tki_avx2_vnni_int8,
-    tki_avx2_int8;
-extern const tki_integer_kernels tki_neon_dotprod_int8, tki_neon_int8, tki_portable_int8;
 
-/* An entry with a feature comes just before the one without. */
 static const tki_isa BEST_FIRST[] = {
 #if TKI_X86
-    {"avx512", TKI_AVX512 | TKI_AVX512_VNNI, &tki_avx512_f32, &tki_avx512_f64,
-     &tki_avx512_vnni_int8},
-    {"avx512", TKI_AVX512, &tki_avx512_f32, &tki_avx512_f64, &tki_avx512_int8},
-    {"avx2", TKI_AVX2 | TKI_AVX_VNNI, &tki_avx2_f32, &tki_avx2_f64, &tki_avx2_vnni_int8},
-    {"avx2", TKI_AVX2, &tki_avx2_f32, &tki_avx2_f64, &tki_avx2_int8},
+    {"avx512", TKI_AVX512, TKI_AVX512_VNNI, &tki_avx512_f32, &tki_avx512_f64},
+    {"avx2", TKI_AVX2, TKI_AVX_VNNI, &tki_avx2_f32, &tki_avx2_f64},
 #elif TKI_ARM64
-    {"neon", TKI_NEON | TKI_DOT_PRODUCT, &tki_neon_f32, &tki_neon_f64, &tki_neon_dotprod_int8},
-    {"neon", TKI_NEON, &tki_neon_f32, &tki_neon_f64, &tki_neon_int8},
+    {"neon", TKI_NEON, TKI_DOT_PRODUCT, &tki_neon_f32, &tki_neon_f64},
 #endif
-    {"portable", 0, &tki_portable_f32, &tki_portable_f64, &tki_portable_int8},
+    {"portable", 0, 0, &tki_portable_f32, &tki_portable_f64},
+};
+
+typedef struct {
+    const char *name;
+    unsigned bit;
+} feature;
+
+static const feature FEATURES[] = {
+    {"vnni", TKI_AVX512_VNNI},
+    {"vnni", TKI_AVX_VNNI},
+    {"dotprod", TKI_DOT_PRODUCT},
 };
 
 /* Racing threads store the same values, and the last of them is never 0. */
@@ -40,11 +43,8 @@ tki_cpu tki_this_cpu(void) {
 
 static const tki_isa *available_isa(int index) {
     const unsigned features = tki_this_cpu().features;
-    for (size_t i = 0; i < sizeof BEST_FIRST / sizeof *BEST_FIRST; i++) {
-        if (BEST_FIRST[i].features & ~features) continue;
-        if (index-- == 0) return &BEST_FIRST[i];
-        if (BEST_FIRST[i].integer->feature) i++;
-    }
+    for (size_t i = 0; i < sizeof BEST_FIRST / sizeof *BEST_FIRST; i++)
+        if (!(BEST_FIRST[i].needs & ~features) && index-- == 0) return &BEST_FIRST[i];
     return NULL;
 }
 
@@ -57,6 +57,7 @@ static const tki_isa *named_isa(const char *name) {
 }
 
 static _Atomic(const tki_isa *) current;
+static atomic_uint dropped_features;
 
 const tki_isa *tki_current_isa(void) {
     const tki_isa *isa = atomic_load(&current);
@@ -71,14 +72,29 @@ const char *tk_private_available_isa(int index) { return name_of(available_isa(i
 
 tk_status tk_private_select_isa(const char *name) {
     const tki_isa *isa = named_isa(name);
-    if (isa) atomic_store(&current, isa);
-    return isa ? TK_OK : TK_ERR_ARGUMENT;
+    if (!isa) return TK_ERR_ARGUMENT;
+    atomic_store(&current, isa);
+    atomic_store(&dropped_features, 0);
+    return TK_OK;
 }
 
-const char *tk_private_feature(void) { return tki_current_isa()->integer->feature; }
+unsigned tki_usable_features(const tki_isa *isa) {
+    return isa->needs | (isa->may_use & tki_this_cpu().features & ~atomic_load(&dropped_features));
+}
+
+static const feature *usable_feature(int index) {
+    const unsigned usable = tki_usable_features(tki_current_isa());
+    for (size_t i = 0; i < sizeof FEATURES / sizeof *FEATURES; i++)
+        if (FEATURES[i].bit & usable && index-- == 0) return &FEATURES[i];
+    return NULL;
+}
+
+const char *tk_private_feature(int index) {
+    return usable_feature(index) ? usable_feature(index)->name : NULL;
+}
 
 bool tk_private_drop_feature(void) {
-    const tki_isa *isa = tki_current_isa();
-    if (isa->integer->feature) atomic_store(&current, isa + 1);
-    return isa->integer->feature != NULL;
+    const feature *best = usable_feature(0);
+    if (best) atomic_fetch_or(&dropped_features, best->bit);
+    return best != NULL;
 }

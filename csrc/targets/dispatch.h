@@ -1,15 +1,13 @@
 /* The instruction sets, and which one is in use. */
 #pragma once
 
-#include "../kernels/integer/contract.h"
 #include "../kernels/table.h"
 #include "../runtime/cpu.h"
 
 typedef struct {
     const char *name;
-    unsigned features; /* that it needs */
+    unsigned needs, may_use; /* features of the CPU */
     const tki_kernels *f32, *f64;
-    const tki_integer_kernels *integer;
 } tki_isa;
 
 /* The instruction set in use, or NULL if TENSORKIT_ISA is bad. Operations' callers rule that out.
@@ -23,8 +21,13 @@ tki_cpu tki_this_cpu(void);
 TK_API const char *tk_private_available_isa(int index);
 TK_API tk_status tk_private_select_isa(const char *name);
 
-/* What the instruction set in use adds for the integer kernels, such as "vnni"; or NULL. */
-TK_API const char *tk_private_feature(void);
+/* The features that a kernel may need, on this CPU and with this instruction set. */
+unsigned tki_usable_features(const tki_isa *isa);
 
-/* Goes on without that, for tests and benchmarks. False if there was none. */
+/* Those of them that the instruction set in use can do without, such as "vnni", best first; NULL
+ * past the last. */
+TK_API const char *tk_private_feature(int index);
+
+/* Goes on without the best until the next selection, for tests and benchmarks. False if there was
+ * none. */
 TK_API bool tk_private_drop_feature(void);

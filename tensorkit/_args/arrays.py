@@ -8,7 +8,7 @@ import numpy as np
 
 from .._native import _tensorkit
 from ..errors import ArgumentError, DTypeError, ShapeError
-from .foreign import described, tensor_as_array
+from .foreign import described, is_tensor, tensor_as_array
 from .types import Array, DType, DTypeLike
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -46,9 +46,8 @@ def refuse_masked(name: str, value: object) -> None:
 def as_array(name: str, value: Any) -> Array:
     if type(value) is np.ndarray:
         return value
-    torch = sys.modules.get("torch")  # if it was never imported, there is no tensor
-    if torch and isinstance(value, getattr(torch, "Tensor", ())):
-        return tensor_as_array(torch, name, value)
+    if is_tensor(value):
+        return tensor_as_array(name, value)
     refuse_masked(name, value)
     try:
         array = np.asanyarray(value)

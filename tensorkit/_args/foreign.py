@@ -1,10 +1,15 @@
 """What is not a NumPy float array: takes torch's tensors, and finds the remedy for the rest."""
 
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
+
+import numpy as np
 
 from ..errors import ArgumentError, DTypeError
 from .types import Array, DType
 
+_OWN_THREADS = nullcontext()
 _AS_BFLOAT16 = "if it holds bfloat16 bits, use .view(ml_dtypes.bfloat16)"
 _CONVERT = "convert it with .astype(np.float32)"
 _REMEDIES = {
@@ -17,8 +22,24 @@ _REMEDIES = {
 }
 
 
-def tensor_as_array(torch: Any, name: str, tensor: Any) -> Array:
+def threads_of(*operands: object) -> AbstractContextManager[None]:
+    """Inside `with`, calls run on torch's threads if an operand is a tensor."""
+    for operand in operands:
+        if operand is not None and type(operand) is not np.ndarray and is_tensor(operand):
+            from .._torch.threads import torch_threads
+
+            return torch_threads
+    return _OWN_THREADS
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")  # if it was never imported, there is no tensor
+    return isinstance(value, getattr(torch, "Tensor", ()))
+
+
+def tensor_as_array(name: str, tensor: Any) -> Array:
     """A view of a torch tensor."""
+    torch = sys.modules["torch"]
     if not tensor.is_cpu:
         raise ArgumentError(
             f"{name} must be on the CPU, got a tensor on {tensor.device}: use .cpu()"

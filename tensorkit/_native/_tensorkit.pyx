@@ -1,8 +1,12 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False, binding=False
 # cython: freethreading_compatible=True
 # cython: c_string_type=unicode, c_string_encoding=ascii
-"""Binds the operations. Python has checked the arguments; each function releases the GIL and
-makes one C call. Those that return a bool give False for bad indices or pseudo-coordinates."""
+"""Binds the operations. Each has one entry, which releases the GIL and makes one C call.
+
+A model makes hundreds of small calls for each token, so most entries first get the user's arguments
+as they are. If those are not plain, an entry returns None with nothing written. Python then
+converts and checks them, and calls it again with `is_checked` and an `out`. Entries that return a
+bool give False for bad indices or pseudo-coordinates."""
 
 cimport numpy as cnp
 from cpython.pycapsule cimport PyCapsule_New
@@ -40,9 +44,12 @@ cdef bint succeeded(tk_status status) except -1:
 
 include "array_headers.pxi"
 include "result_memory.pxi"
+include "plain_calls.pxi"
 include "runtime.pxi"
-include "attention.pxi"
+include "pointwise.pxi"
+include "rows.pxi"
+include "layout.pxi"
+include "packed.pxi"
 include "gemm.pxi"
-include "quantize.pxi"
-include "ops.pxi"
+include "attention.pxi"
 include "spline.pxi"

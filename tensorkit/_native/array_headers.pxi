@@ -11,11 +11,12 @@ cdef inline tk_dtype float_type(cnp.ndarray array) noexcept:
     return TK_F16 if number == cnp.NPY_FLOAT16 else TK_BF16
 
 
-cdef inline const tk_view *view_of(tk_view *view, cnp.ndarray array) noexcept:
-    """Fill `view` and return it, or return NULL for None."""
+cdef inline const tk_view *view_of(tk_view *view, given) noexcept:
+    """Fill `view` from an ndarray and return it, or return NULL for None."""
     cdef int axis
-    if array is None:
+    if given is None:
         return NULL
+    cdef cnp.ndarray array = <cnp.ndarray>given
     view.data = cnp.PyArray_BYTES(array)
     view.type = float_type(array)
     view.rank = cnp.PyArray_NDIM(array)

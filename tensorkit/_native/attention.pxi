@@ -17,24 +17,7 @@ cdef extern from "attention/attention.h" nogil:
         const tk_private_attention_options *, const tk_view *out)
 
 
-cpdef attention(cnp.ndarray q, cnp.ndarray k, cnp.ndarray v, cnp.ndarray mask, bint causal, window,
-                scale, softcap, cnp.ndarray out):
-    cdef tk_view[5] views
-    cdef tk_private_attention_options options
-    queries, keys, values = view_of(views, q), view_of(views + 1, k), view_of(views + 2, v)
-    offsets, result = view_of(views + 3, mask), view_of(views + 4, out)
-    cdef int64_t depth = queries.shape[queries.rank - 1]
-    options.causal = causal
-    options.mask_is_bool = mask is not None and cnp.PyArray_TYPE(mask) == cnp.NPY_BOOL
-    options.window = 0 if window is None else <int64_t>window
-    options.scale = 1 / sqrt(<double>max(depth, 1)) if scale is None else <double>scale
-    options.softcap = 0 if softcap is None else <double>softcap
-    with nogil:
-        status = tk_private_attention(NULL, queries, keys, values, offsets, &options, result)
-    succeeded(status)
-
-
-cdef bint are_usual_heads(cnp.ndarray q, cnp.ndarray k, cnp.ndarray v) noexcept:
+cdef bint are_plain_heads(cnp.ndarray q, cnp.ndarray k, cnp.ndarray v) noexcept:
     """Whether their shapes agree, with nothing to broadcast."""
     cdef int axis, rank = cnp.PyArray_NDIM(q)
     if rank < 2 or cnp.PyArray_NDIM(k) != rank or cnp.PyArray_NDIM(v) != rank:
@@ -49,7 +32,7 @@ cdef bint are_usual_heads(cnp.ndarray q, cnp.ndarray k, cnp.ndarray v) noexcept:
     return of_q[rank - 1] == of_k[rank - 1]
 
 
-cdef bint is_usual_mask(mask, cnp.ndarray q, cnp.ndarray k) except -1:
+cdef bint is_plain_mask(mask, cnp.ndarray q, cnp.ndarray k) except -1:
     if not cnp.PyArray_CheckExact(mask):
         return False
     cdef cnp.ndarray array = <cnp.ndarray>mask
@@ -62,13 +45,6 @@ cdef bint is_usual_mask(mask, cnp.ndarray q, cnp.ndarray k) except -1:
         if size != 1 and size != (cnp.PyArray_DIM(k, full_rank - 2) if back == 1 else full):
             return False
     return True
-
-
-cdef bint spans_meet(cnp.ndarray a, cnp.ndarray b) noexcept:
-    if b is None:
-        return False
-    cdef (size_t, size_t) one = byte_bounds(a), other = byte_bounds(b)
-    return one[0] < other[1] and other[0] < one[1]
 
 
 cdef tuple attention_shape(cnp.ndarray q, cnp.ndarray v):
@@ -86,7 +62,7 @@ cdef cnp.ndarray new_attention_result(cnp.ndarray q, cnp.ndarray k, cnp.ndarray 
         return None
 
 
-cdef bint is_usual_attention_out(cnp.ndarray out, cnp.ndarray q, cnp.ndarray v) except -1:
+cdef bint is_plain_attention_out(cnp.ndarray out, cnp.ndarray q, cnp.ndarray v) except -1:
     cdef int axis, rank = cnp.PyArray_NDIM(q)
     if not cnp.PyArray_ISCARRAY(out) or cnp.PyArray_NDIM(out) != rank:
         return is_plain_output(out, attention_shape(q, v))
@@ -96,29 +72,55 @@ cdef bint is_usual_attention_out(cnp.ndarray out, cnp.ndarray q, cnp.ndarray v) 
     return cnp.PyArray_DIM(out, rank - 1) == cnp.PyArray_DIM(v, rank - 1)
 
 
-def usual_attention(q, k, v, mask, causal, window, scale, softcap, out, /):
-    """The whole of a call that needs no conversion and has no mistake. None for any other."""
+cdef cnp.ndarray attention_result(q, k, v, mask, out):
+    """Where to write, if the arrays are plain and have no mistake; else None."""
     if not (
         is_plain(q) and is_plain(k) and is_plain(v)
-        and are_usual_heads(<cnp.ndarray>q, <cnp.ndarray>k, <cnp.ndarray>v)
-        and (mask is None or is_usual_mask(mask, <cnp.ndarray>q, <cnp.ndarray>k))
-        and (causal is True or causal is False)
+        and are_plain_heads(<cnp.ndarray>q, <cnp.ndarray>k, <cnp.ndarray>v)
+        and (mask is None or is_plain_mask(mask, <cnp.ndarray>q, <cnp.ndarray>k))
+    ):
+        return None
+    if out is None:
+        return new_attention_result(<cnp.ndarray>q, <cnp.ndarray>k, <cnp.ndarray>v)
+    cdef cnp.ndarray given = <cnp.ndarray>out
+    if not (is_plain(out) and is_plain_attention_out(given, <cnp.ndarray>q, <cnp.ndarray>v)):
+        return None
+    for array in (q, k, v, mask):
+        if is_near(given, <cnp.ndarray>array, False):
+            return None
+    return given
+
+
+cdef bint are_plain_options(causal, window, scale, softcap) except -1:
+    return (
+        (causal is True or causal is False)
         and (window is None or (causal is True and type(window) is int and 0 < window < 1 << 30))
         and (scale is None or (type(scale) is float and fabs(<double>scale) <= FLT_MAX))
         and (softcap is None or (type(softcap) is float and 0 < <double>softcap <= DBL_MAX))
-    ):
-        return None
-    cdef cnp.ndarray result
-    if out is None:
-        result = new_attention_result(<cnp.ndarray>q, <cnp.ndarray>k, <cnp.ndarray>v)
-    elif is_plain(out) and is_usual_attention_out(<cnp.ndarray>out, <cnp.ndarray>q, <cnp.ndarray>v):
-        result = <cnp.ndarray>out
-        if spans_meet(result, q) or spans_meet(result, k) or spans_meet(result, v):
+    )
+
+
+cdef tk_private_attention_options attention_options(q, mask, causal, window, scale, softcap):
+    cdef tk_private_attention_options options
+    options.causal = causal
+    options.mask_is_bool = mask is not None and cnp.PyArray_TYPE(<cnp.ndarray>mask) == cnp.NPY_BOOL
+    options.window = 0 if window is None else <int64_t>window
+    options.scale = 1 / sqrt(<double>max(row_length(q), 1)) if scale is None else <double>scale
+    options.softcap = 0 if softcap is None else <double>softcap
+    return options
+
+
+def attention(q, k, v, mask, causal, window, scale, softcap, out, dtype, bint is_checked, /):
+    if not is_checked:
+        if dtype is not None or not are_plain_options(causal, window, scale, softcap):
             return None
-        if spans_meet(result, mask):
+        out = attention_result(q, k, v, mask, out)
+        if out is None:
             return None
-    else:
-        return None
-    if result is not None:
-        attention(q, k, v, mask, causal is True, window, scale, softcap, result)
-    return result
+    cdef tk_view[5] views
+    options = attention_options(q, mask, causal, window, scale, softcap)
+    queries, keys, values = view_of(views, q), view_of(views + 1, k), view_of(views + 2, v)
+    offsets, result = view_of(views + 3, mask), view_of(views + 4, out)
+    with nogil:
+        status = tk_private_attention(NULL, queries, keys, values, offsets, &options, result)
+    return finished(status, out)

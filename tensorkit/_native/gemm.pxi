@@ -1,76 +1,14 @@
 # Matrix products.
 
 cdef extern from "gemm/gemm.h" nogil:
+    ctypedef bint c_bool "bool"
+
     tk_status tk_private_gemm(
         tk_context *, const tk_view *a, const tk_view *b, const tk_prepacked *,
         const tk_view *bias, tk_activation, double alpha, double beta, const tk_view *out)
-    tk_status tk_private_prepack(tk_context *, const tk_view *b, tk_dtype, tk_prepacked **)
-    void tk_private_unprepack(tk_context *, const tk_prepacked *, const tk_view *out)
-    tk_status tk_private_prepack_blocks(
-        tk_context *, tk_format, tk_compute, int64_t k, const tk_view *blocks, tk_prepacked **)
-    void tk_private_unprepack_blocks(tk_context *, const tk_prepacked *, const tk_view *blocks)
-    tk_status tk_private_prepack_quantized(
-        tk_context *, tk_format, tk_compute, const tk_view *b, tk_prepacked **)
-
-
-cdef class Prepacked:
-    cdef tk_prepacked *packed
-
-    def __dealloc__(self):
-        tk_prepacked_destroy(self.packed)
-
-    def nbytes(self):
-        return tk_prepacked_bytes(self.packed)
-
-    def unpack(self, cnp.ndarray out):
-        cdef tk_view view
-        view_of(&view, out)
-        with nogil:
-            tk_private_unprepack(NULL, self.packed, &view)
-
-    def unpack_blocks(self, cnp.ndarray blocks):
-        cdef tk_view view
-        view_of(&view, blocks)
-        with nogil:
-            tk_private_unprepack_blocks(NULL, self.packed, &view)
-
-
-cdef Prepacked if_made(Prepacked result, tk_status status, tk_view *source):
-    if status == TK_ERR_MEMORY:
-        shape = source.shape[0], source.shape[1]
-        raise MemoryError(f"tensorkit could not allocate a prepacked copy of shape {shape}")
-    return result if status == TK_OK else None
-
-
-def prepack(cnp.ndarray b, cnp.ndarray of_type, /):
-    cdef tk_view view
-    cdef tk_dtype packed_type = float_type(of_type)
-    cdef Prepacked result = Prepacked()
-    view_of(&view, b)
-    with nogil:
-        status = tk_private_prepack(NULL, &view, packed_type, &result.packed)
-    return if_made(result, status, &view)
-
-
-def prepack_blocks(int format, int compute, int64_t k, cnp.ndarray blocks, /):
-    cdef tk_view view
-    cdef Prepacked result = Prepacked()
-    view_of(&view, blocks)
-    with nogil:
-        status = tk_private_prepack_blocks(
-            NULL, <tk_format>format, <tk_compute>compute, k, &view, &result.packed)
-    return if_made(result, status, &view)
-
-
-def prepack_quantized(int format, int compute, cnp.ndarray b, /):
-    """None for a value out of range."""
-    cdef tk_view view
-    cdef Prepacked result = Prepacked()
-    view_of(&view, b)
-    with nogil:
-        status = tk_private_prepack_quantized(
-            NULL, <tk_format>format, <tk_compute>compute, &view, &result.packed)
-    return if_made(result, status, &view)
+    const char *tk_private_gemm_method(
+        tk_context *, const tk_view *a, const tk_view *b, const tk_prepacked *, const tk_view *out,
+        c_bool *cuts_depth)
 
 
 cdef inline void swap_last_axes(tk_view *view) noexcept:
@@ -126,19 +64,18 @@ cdef bint is_ready_for_product(cnp.ndarray out, int rank, cnp.npy_intp *shape, a
 
 
 def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, trans_b, alpha, beta,
-         out, bint is_checked, /):
-    """The whole call, if the arguments are plain or Python has checked them; else None, with
-    nothing written. A prepacked b comes with an array of its shape and type."""
+         out, dtype, bint is_checked, /):
+    """A prepacked b comes with an array of its shape and type."""
     cdef tk_view[4] views
     cdef tk_view *left = views
     cdef tk_view *right = views + 1
     cdef tk_view *product = views + 2
     result_type = plain_type(a, b, out, bias)
-    if result_type is None or type(alpha) is not float or type(beta) is not float:
+    if dtype is not None or result_type is None or not are_plain_scales(alpha, beta, out):
         return None
     cdef double scale = alpha, old_scale = beta
-    view_of(left, <cnp.ndarray>a)
-    view_of(right, <cnp.ndarray>b)
+    view_of(left, a)
+    view_of(right, b)
     if trans_a is True:
         swap_last_axes(left)
     elif trans_a is not False:
@@ -151,19 +88,19 @@ def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, tran
     rank = product_shape(left, right, shape)
     if rank < 0:
         return None
-    offsets = view_of(views + 3, <cnp.ndarray>bias)
+    offsets = view_of(views + 3, bias)
     if not is_checked:
         columns = right.shape[right.rank - 1] if right.rank > 1 else 1
         if offsets != NULL and (offsets.rank != 1 or offsets.shape[0] != columns):
             return None
         if out is None:
-            out = quick_array(rank, shape, result_type) if old_scale == 0 else None
+            out = new_result(rank, shape, result_type)
             if out is None:
                 return None
         elif not is_ready_for_product(<cnp.ndarray>out, rank, shape, a, b, bias):
             return None
 
-    view_of(product, <cnp.ndarray>out)
+    view_of(product, out)
     if right.rank == 1:
         insert_axis(right, True)
         insert_axis(product, True)
@@ -175,5 +112,15 @@ def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, tran
         status = tk_private_gemm(
             NULL, left, right if packed == NULL else NULL, packed, offsets, activation_of(function),
             scale, old_scale, product)
-    succeeded(status)
-    return out
+    return finished(status, out)
+
+
+def gemm_method(cnp.ndarray a, cnp.ndarray b, Prepacked packed_b, cnp.ndarray out, /):
+    """For tests. The arrays are matrices, or stacks of them."""
+    cdef tk_view[3] views
+    cdef tk_prepacked *packed = NULL if packed_b is None else packed_b.packed
+    right = view_of(views + 1, b if packed_b is None else None)
+    cdef c_bool cuts_depth = False
+    cdef str name = tk_private_gemm_method(
+        NULL, view_of(views, a), right, packed, view_of(views + 2, out), &cuts_depth)
+    return name + ", cut along k" * cuts_depth

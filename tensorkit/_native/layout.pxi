@@ -55,7 +55,7 @@ cdef inline void take_axis(tk_view *view, int place, cnp.ndarray array, int axis
     view.strides[place] = cnp.PyArray_STRIDE(array, axis)
 
 
-def quick_transpose(x, axes, /):
+def transpose(x, axes, /):
     """The whole call for plain arguments; else None."""
     if not holds_numbers(x):
         return None
@@ -68,13 +68,13 @@ def quick_transpose(x, axes, /):
         return None
     view_of(views, array)
     for place in range(rank):
-        axis = rank - 1 - place if axes is None else plain_axis((<tuple>axes)[place], rank)
+        axis = rank - 1 - place if axes is None else plain_axis((<tuple>axes)[place], x)
         if axis < 0 or seen >> axis & 1:
             return None
         seen |= 1ULL << axis
         take_axis(views, place, array, axis)
         sizes[place] = cnp.PyArray_DIM(array, axis)
-    result = quick_array(rank, sizes, dtype_of(x))
+    result = new_result(rank, sizes, dtype_of(x))
     if result is not None:
         copy_views(cnp.PyArray_ITEMSIZE(array), views, view_of(views + 1, result))
     return result

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .._args.arrays import FLOAT_NAMES, as_array, cleaned, float_operands, is_float
+from .._args.foreign import threads_of
 from .._args.output import delivered, destination
 from .._args.scalars import flag, integer, number
 from .._args.shapes import MAX_SIZE, broadcast
@@ -114,10 +115,10 @@ def attention(
     array([[2.],
            [6.]])
     """
-    if dtype is None:
-        result = _tensorkit.usual_attention(q, k, v, mask, causal, window, scale, softcap, out)
-        if result is not None:
-            return result
+    result = _tensorkit.attention(q, k, v, mask, causal, window, scale, softcap, out, dtype, False)
+    if result is not None:
+        return result
+    threads = threads_of(q, k, v, mask, out)
     (q, k, v), result_type = float_operands(out, dtype, q=q, k=k, v=v)
     shape = _result_shape(q, k, v)
     if mask is not None:
@@ -130,5 +131,6 @@ def attention(
     if softcap is not None and not 0 < (softcap := number("softcap", softcap)) < math.inf:
         raise ArgumentError(f"softcap must be positive and finite, or None, got {softcap}")
     result = destination(out, shape, result_type, (q, k, v, mask))
-    _tensorkit.attention(q, k, v, mask, causal, window, scale, softcap, result)
+    with threads:
+        _tensorkit.attention(q, k, v, mask, causal, window, scale, softcap, result, None, True)
     return delivered(result, out)

@@ -2,6 +2,7 @@
 
 from .._args.activations import activation_function
 from .._args.arrays import float_array, float_operands, require_bias
+from .._args.foreign import threads_of
 from .._args.output import delivered, destination
 from .._args.scalars import flag, number
 from .._args.shapes import broadcast
@@ -70,12 +71,11 @@ def gemm(
     packed = None
     if type(b) is PrepackedMatrix:
         packed, b = b._packed, b._like
-    if dtype is None:
-        result = _tensorkit.gemm(
-            a, b, packed, bias, function, trans_a, trans_b, alpha, beta, out, False
-        )
-        if result is not None:
-            return result
+    result = _tensorkit.gemm(
+        a, b, packed, bias, function, trans_a, trans_b, alpha, beta, out, dtype, False
+    )
+    if result is not None:
+        return result
 
     (left, right), result_type = float_operands(out, dtype, a=a, b=b)
     offsets = None if bias is None else float_array("bias", bias)
@@ -94,5 +94,8 @@ def gemm(
     if offsets is not None:
         require_bias(offsets, columns)
     result = destination(out, shape, result_type, (left, right, offsets), beta)
-    _tensorkit.gemm(left, right, packed, offsets, function, False, False, alpha, beta, result, True)
+    with threads_of(a, b, bias, out):
+        _tensorkit.gemm(
+            left, right, packed, offsets, function, False, False, alpha, beta, result, None, True
+        )
     return delivered(result, out)

@@ -17,7 +17,7 @@ from .._args.arrays import (
     promoted,
     requested_type,
 )
-from .._args.foreign import remedy_for
+from .._args.foreign import remedy_for, threads_of
 from .._args.output import checked_out, delivered, destination, new_array, overlaps
 from .._args.shapes import broadcast, integers, normalized_axis, sizes
 from .._args.types import Array, ArrayLike, DType, DTypeLike, Shape
@@ -86,7 +86,7 @@ def transpose(
     >>> tk.transpose(np.zeros((480, 640, 3), np.uint8), (2, 0, 1)).shape
     (3, 480, 640)
     """
-    if out is None and dtype is None and (made := _tensorkit.quick_transpose(x, axes)) is not None:
+    if out is None and dtype is None and (made := _tensorkit.transpose(x, axes)) is not None:
         return made
     wanted = requested_type(out, dtype)
     array = _movable("x", x, wanted)
@@ -95,7 +95,8 @@ def transpose(
     if wanted is not None and is_float(wanted) and is_float(view.dtype):
         view = cleaned(view)
         result = destination(out, view.shape, wanted, (view,))
-        _tensorkit.convert(view, result)
+        with threads_of(x, out):
+            _tensorkit.convert(view, result)
         return delivered(result, out)
     if wanted is not None and wanted != native(view.dtype):
         remedy = remedy_for(view.dtype) if is_float(wanted) else "use .astype"
@@ -104,7 +105,8 @@ def transpose(
             f" {'out' if dtype is None else 'dtype'} {wanted}: {remedy}"
         )
     result = _target(out, view.shape, view.dtype, (view,))
-    _tensorkit.copy(view, result)
+    with threads_of(x, out):
+        _tensorkit.copy(view, result)
     if out is None and wanted is not None:
         return result.astype(wanted, copy=False)  # in byte order alone
     return _handed_over(result, out)
@@ -145,7 +147,8 @@ def broadcast_to(x: ArrayLike, shape: int | Sequence[int], *, out: Array | None 
         if axis < 0 or (size != 1 and size != target[axis]):
             raise ShapeError(f"x must broadcast to shape {target}, got shape {array.shape}")
     result = _target(out, target, array.dtype, (array,))
-    _tensorkit.copy(array, result)
+    with threads_of(x, out):
+        _tensorkit.copy(array, result)
     return _handed_over(result, out)
 
 
@@ -239,13 +242,15 @@ def pack(arrays: Iterable[ArrayLike], axis: int = 0, *, out: Array | None = None
         parts = _listed(arrays)
     if not parts:
         raise ArgumentError("arrays must hold at least one array, got an empty sequence")
+    threads = threads_of(parts[0], out)
     if not _tensorkit.are_alike(parts):
         parts = _alike(parts, out)
     first = parts[0]
     shape = first.shape
     axis = normalized_axis(axis, len(shape) + 1)
     result = _target(out, (*shape[:axis], len(parts), *shape[axis:]), first.dtype, parts)
-    _tensorkit.pack(parts, axis, result, False)
+    with threads:
+        _tensorkit.pack(parts, axis, result, False)
     return result if out is None else _handed_over(result, out)
 
 
@@ -271,5 +276,6 @@ def unpack(x: ArrayLike, axis: int = 0) -> list[Array]:
     if count > _FEW_PARTS or whole.nbytes > _PROBED_BYTES:
         _require_room(f"the parts of x along axis {axis}", count, whole.nbytes // max(count, 1))
     parts = [new_array(shape, part_type) for _ in range(count)]
-    _tensorkit.pack(tuple(parts), axis, whole, True)
+    with threads_of(x):
+        _tensorkit.pack(tuple(parts), axis, whole, True)
     return parts

@@ -1,9 +1,8 @@
 """Activations, their gradients, and elementwise operations."""
 
-from typing import Any
-
 from .._args.activations import activation_function
 from .._args.arrays import as_array, float_operands, require_shape
+from .._args.foreign import threads_of
 from .._args.output import delivered, destination
 from .._args.scalars import choice, number
 from .._args.shapes import broadcast
@@ -47,7 +46,7 @@ def activation(
     array([-0.5,  3. ])
     """
     function = activation_function("kind", kind)
-    result = _tensorkit.quick_activation(function, x, gate, alpha, beta, out, dtype)
+    result = _tensorkit.activation(function, x, gate, alpha, beta, out, dtype, False)
     if result is not None:
         return result
     factor = None
@@ -58,7 +57,8 @@ def activation(
         require_shape("gate", factor, source.shape, "that of x")
     alpha, beta = number("alpha", alpha), number("beta", beta)
     result = destination(out, source.shape, result_type, (source, factor), beta, True)
-    _tensorkit.activation(function, alpha, source, factor, beta, result)
+    with threads_of(x, gate, out):
+        _tensorkit.activation(function, source, factor, alpha, beta, result, None, True)
     return delivered(result, out)
 
 
@@ -101,18 +101,23 @@ def activation_backward(
         raise ArgumentError("activation_backward needs x or y, got neither")
     if x is None and not _tensorkit.has_slope_from_y(function):
         raise ArgumentError(f"y does not determine the slope of kind {kind!r}: pass x")
-    name = "y" if x is None else "x"
-    at: Any = y if x is None else x
-    grad: Any = dy
-    result_type = _tensorkit.plain_type(dy, at, out)
-    if result_type is None or dtype is not None:
-        (grad, at), result_type = float_operands(out, dtype, dy=dy, **{name: at})
+    name, given = ("y", y) if x is None else ("x", x)
+    if x is None or y is None:
+        result = _tensorkit.activation_backward(
+            function, dy, given, x is None, alpha, beta, out, dtype, False
+        )
+        if result is not None:
+            return result
+    (grad, at), result_type = float_operands(out, dtype, dy=dy, **{name: given})
     require_shape(name, at, grad.shape, "that of dy")
     if x is not None and y is not None:
         require_shape("y", as_array("y", y), grad.shape, "that of dy")
     alpha, beta = number("alpha", alpha), number("beta", beta)
     result = destination(out, grad.shape, result_type, (grad, at), beta, True)
-    _tensorkit.activation_backward(function, alpha, at, x is None, grad, beta, result)
+    with threads_of(dy, given, out):
+        _tensorkit.activation_backward(
+            function, grad, at, x is None, alpha, beta, result, None, True
+        )
     return delivered(result, out)
 
 
@@ -149,18 +154,13 @@ def elementwise(
     operation = _OPERATIONS.get(op) if type(op) is str else None
     if operation is None:
         operation = choice("op", op, _OPERATIONS)
-    result = _tensorkit.quick_elementwise(operation, x0, x1, alpha0, alpha1, beta, out, dtype)
+    result = _tensorkit.elementwise(operation, x0, x1, alpha0, alpha1, beta, out, dtype, False)
     if result is not None:
         return result
-    first: Any = x0
-    second: Any = x1
-    result_type = _tensorkit.plain_type(x0, x1, out)
-    if result_type is None or dtype is not None:
-        (first, second), result_type = float_operands(out, dtype, x0=x0, x1=x1)
-    shape = first.shape
-    if second.shape != shape[len(shape) - second.ndim :]:
-        shape = broadcast("x0 and x1", shape, second.shape)
+    (first, second), result_type = float_operands(out, dtype, x0=x0, x1=x1)
+    shape = broadcast("x0 and x1", first.shape, second.shape)
     alpha0, alpha1, beta = number("alpha0", alpha0), number("alpha1", alpha1), number("beta", beta)
     result = destination(out, shape, result_type, (first, second), beta, True)
-    _tensorkit.elementwise(operation, alpha0, first, alpha1, second, beta, result)
+    with threads_of(x0, x1, out):
+        _tensorkit.elementwise(operation, first, second, alpha0, alpha1, beta, result, None, True)
     return delivered(result, out)

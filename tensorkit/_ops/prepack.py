@@ -5,6 +5,7 @@ from typing import Any, Self, final
 import numpy as np
 
 from .._args.arrays import FLOAT32, FLOAT64, float_operands, require_rank
+from .._args.foreign import threads_of
 from .._args.formats import Format, block_format, checked_blocks, first_outside, out_of_range
 from .._args.output import new_array
 from .._args.scalars import choice, flag
@@ -66,11 +67,14 @@ class PrepackedMatrix:
         require_rank("b", given, *(("n", "k") if transposes else ("k", "n")))
         matrix = given.T if transposes else given
         if format is None:
-            packed = _tensorkit.prepack(matrix, np.empty(0, packed_type))
+            with threads_of(b):
+                packed = _tensorkit.prepack(matrix, np.empty(0, packed_type), 0, 0)
+            assert packed is not None  # only a format has a range
             _refuse_overflow(given, packed_type)
             return cls._holding(packed, matrix.shape, packed_type)
         named, mode = block_format(format), _compute_number(compute)
-        quantized = _tensorkit.prepack_quantized(named.number, mode, matrix)
+        with threads_of(b):
+            quantized = _tensorkit.prepack(matrix, np.empty(0, FLOAT32), named.number, mode)
         if quantized is None:
             raise out_of_range("b", given, named)
         return cls._holding(quantized, matrix.shape, FLOAT32, named, mode)
@@ -104,7 +108,8 @@ class PrepackedMatrix:
             raise ArgumentError(
                 f"this pickled PrepackedMatrix is damaged: k is {k!r} for rows of {weights} weights"
             )
-        packed = _tensorkit.prepack_blocks(named.number, mode, k, rows)
+        with threads_of(blocks):
+            packed = _tensorkit.prepack_blocks(named.number, mode, k, rows)
         return cls._holding(packed, (k, len(rows)), FLOAT32, named, mode)
 
     @property

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .._args.arrays import FLOAT32, float_array, float_result_type
+from .._args.foreign import threads_of
 from .._args.formats import block_format, checked_blocks, out_of_range
 from .._args.output import delivered, destination, new_array
 from .._args.types import Array, ArrayLike, DTypeLike
@@ -42,8 +43,9 @@ def quantize(x: ArrayLike, format: str) -> Array:
         )
     row_bytes = values.shape[-1] // blocks.weights * blocks.size
     result = new_array((*values.shape[:-1], row_bytes), np.dtype(np.uint8))
-    if not _tensorkit.quantize(blocks.number, _rows(values), _rows(result)):
-        raise out_of_range("x", values, blocks)
+    with threads_of(x):
+        if not _tensorkit.quantize(blocks.number, _rows(values), _rows(result)):
+            raise out_of_range("x", values, blocks)
     return result
 
 
@@ -72,5 +74,6 @@ def dequantize(
     result = destination(out, (*source.shape[:-1], weights), result_type, (source,))
     if result.ndim > 2 and not result.flags.c_contiguous:
         result = new_array(result.shape, result_type)
-    _tensorkit.dequantize(named.number, _rows(source), _rows(result))
+    with threads_of(blocks, out):
+        _tensorkit.dequantize(named.number, _rows(source), _rows(result))
     return delivered(result, out)

@@ -1,6 +1,7 @@
 """Rotary position embedding."""
 
 from .._args.arrays import float_array, float_operands
+from .._args.foreign import threads_of
 from .._args.output import delivered, destination
 from .._args.scalars import flag
 from .._args.types import Array, ArrayLike, DTypeLike, Shape
@@ -38,7 +39,7 @@ def rotary(
     >>> tk.rotary([1, 2, 3, 4, 5], cos=[0, 1], sin=[1, 0])
     array([-3.,  2.,  1.,  4.,  5.])
     """
-    result = _tensorkit.quick_rotary(x, cos, sin, interleaved, out, dtype)
+    result = _tensorkit.rotary(x, cos, sin, interleaved, out, dtype, False)
     if result is not None:
         return result
     (source,), result_type = float_operands(out, dtype, x=x)
@@ -54,7 +55,8 @@ def rotary(
         )
     interleaved = flag("interleaved", interleaved)
     result = destination(out, source.shape, result_type, (source, cosines, sines), 0.0, True)
-    _tensorkit.rotary(source, cosines, sines, interleaved, result)
+    with threads_of(x, cos, sin, out):
+        _tensorkit.rotary(source, cosines, sines, interleaved, result, None, True)
     return delivered(result, out)
 
 

@@ -3,6 +3,7 @@
 import math
 
 from .._args.arrays import float_array, float_operands, require_shape
+from .._args.foreign import threads_of
 from .._args.output import delivered, destination
 from .._args.scalars import number
 from .._args.shapes import normalized_axis
@@ -32,13 +33,14 @@ def softmax(
     >>> tk.softmax([1000, 1000, -np.inf])
     array([0.5, 0.5, 0. ])
     """
-    result = _tensorkit.quick_softmax(x, axis, out, dtype)
+    result = _tensorkit.softmax(x, axis, out, dtype, False)
     if result is not None:
         return result
     (source,), result_type = float_operands(out, dtype, x=x)
     axis = normalized_axis(axis, source.ndim)
     result = destination(out, source.shape, result_type, (source,), 0.0, True)
-    _tensorkit.softmax(source, axis, result)
+    with threads_of(x, out):
+        _tensorkit.softmax(source, axis, result, None, True)
     return delivered(result, out)
 
 
@@ -71,7 +73,7 @@ def layer_norm(
     >>> tk.layer_norm([1001, 1003], bias=[10, 10], eps=0)
     array([ 9., 11.])
     """
-    result = _tensorkit.quick_layer_norm(x, weight, bias, eps, out, dtype)
+    result = _tensorkit.layer_norm(x, weight, bias, eps, out, dtype, False)
     if result is not None:
         return result
     source, scales, result_type = _norm_operands(x, weight, eps, out, dtype)
@@ -80,7 +82,8 @@ def layer_norm(
         require_shape("bias", offsets, source.shape[-1:], "the last axis of x")
     # A weight that is exactly `out` is one row, each element of which is read before it is written.
     result = destination(out, source.shape, result_type, (source, scales, offsets), 0.0, True)
-    _tensorkit.layer_norm(source, scales, offsets, eps, result)
+    with threads_of(x, weight, bias, out):
+        _tensorkit.layer_norm(source, scales, offsets, eps, result, None, True)
     return delivered(result, out)
 
 
@@ -112,12 +115,13 @@ def rms_norm(
     >>> tk.rms_norm([600, -800, 0, 0])
     array([ 1.2, -1.6,  0. ,  0. ])
     """
-    result = _tensorkit.quick_rms_norm(x, weight, eps, out, dtype)
+    result = _tensorkit.rms_norm(x, weight, eps, out, dtype, False)
     if result is not None:
         return result
     source, scales, result_type = _norm_operands(x, weight, eps, out, dtype)
     result = destination(out, source.shape, result_type, (source, scales), 0.0, True)
-    _tensorkit.rms_norm(source, scales, eps, result)
+    with threads_of(x, weight, out):
+        _tensorkit.rms_norm(source, scales, eps, result, None, True)
     return delivered(result, out)
 
 

@@ -1,16 +1,12 @@
 """The best few values along an axis."""
 
-import numpy as np
-
 from .._args.arrays import float_array
-from .._args.output import new_array
+from .._args.foreign import threads_of
 from .._args.scalars import flag, integer
 from .._args.shapes import normalized_axis
 from .._args.types import Array, ArrayLike
 from .._native import _tensorkit
 from ..errors import ArgumentError
-
-_INT64 = np.dtype(np.int64)
 
 
 def top_k(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Array, Array]:
@@ -34,7 +30,7 @@ def top_k(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> tupl
     >>> tk.top_k([1, 7, 5, 7], 3)
     (array([7., 7., 5.]), array([1, 3, 2]))
     """
-    result = _tensorkit.quick_top_k(x, k, axis, largest)
+    result = _tensorkit.top_k(x, k, axis, largest)
     if result is not None:
         return result
     source = float_array("x", x)
@@ -44,7 +40,9 @@ def top_k(x: ArrayLike, k: int, axis: int = -1, *, largest: bool = True) -> tupl
     if not 0 <= k <= shape[axis]:
         raise ArgumentError(f"k must be in [0, {shape[axis]}], the length of the axis, got {k}")
     largest = flag("largest", largest)
-    shape[axis] = k
-    values, indices = new_array(tuple(shape), source.dtype), new_array(tuple(shape), _INT64)
-    _tensorkit.top_k(source, axis, largest, values, indices)
-    return values, indices
+    with threads_of(x):
+        result = _tensorkit.top_k(source, k, axis, largest)
+    if result is None:
+        shape[axis] = k
+        raise ArgumentError(f"NumPy cannot hold a result of shape {tuple(shape)}")
+    return result

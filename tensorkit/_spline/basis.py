@@ -11,6 +11,7 @@ from .._args.arrays import (
     native,
     require_shape,
 )
+from .._args.foreign import threads_of
 from .._args.output import checked_out, delivered, destination, new_array, overlaps
 from .._args.types import Array, ArrayLike, DTypeLike, Shape
 from .._native import _tensorkit
@@ -80,8 +81,9 @@ def spline_basis(
     basis = destination(basis_out, shape, basis_type, (points,))
     index_type = _INT32 if index_out is None else native(index_out.dtype)
     index = destination(index_out, shape, index_type, (points,))
-    if not _tensorkit.spline_basis(points, *spline, basis, index):
-        raise pseudo_error(points, spline)
+    with threads_of(pseudo):
+        if not _tensorkit.spline_basis(points, *spline, basis, index):
+            raise pseudo_error(points, spline)
     return delivered(basis, basis_out), delivered(index, index_out)
 
 
@@ -115,6 +117,7 @@ def spline_basis_backward(
     require_shape("grad_basis", grad, (len(points), spline.num_splines), "that of the basis")
     was_float64 = points.dtype == FLOAT64 or (dtype is not None and result_type == FLOAT64)
     result = new_array(points.shape, result_type)
-    if not _tensorkit.spline_basis_backward(grad, points, *spline, was_float64, result):
-        raise pseudo_error(points, spline)
+    with threads_of(grad_basis, pseudo):
+        if not _tensorkit.spline_basis_backward(grad, points, *spline, was_float64, result):
+            raise pseudo_error(points, spline)
     return result

@@ -14,6 +14,7 @@ from .._args.arrays import (
     require_rank,
     require_shape,
 )
+from .._args.foreign import threads_of
 from .._args.output import delivered, destination, new_array
 from .._args.scalars import choice
 from .._args.types import Activation, Array, ArrayLike, DType
@@ -157,7 +158,8 @@ def spline_conv(
         require_bias(offsets, shape[1])
     inputs = operands.for_c(offsets)
     result = destination(out, shape, operands.result_type, inputs)
-    _tensorkit.spline_conv(graph._graph, inputs, function, result)
+    with threads_of(x, weight, out):
+        _tensorkit.spline_conv(graph._graph, inputs, function, result)
     return delivered(result, out)
 
 
@@ -213,5 +215,6 @@ def spline_conv_backward(
     )
     of_pseudo = grads.pseudo[:, None] if np.ndim(grads.pseudo) == 1 else grads.pseudo
     outputs = (of_source, None if root is None else of_target, *grads[1:4], of_pseudo)
-    _tensorkit.spline_conv_backward(graph._graph, operands.for_c(), operands.grad, outputs)
+    with threads_of(grad_preactivation, x, weight):
+        _tensorkit.spline_conv_backward(graph._graph, operands.for_c(), operands.grad, outputs)
     return grads

@@ -6,6 +6,7 @@ from typing import Any, Self, final
 import numpy as np
 
 from .._args.arrays import FLOAT32, as_array, float_array, is_python_value
+from .._args.foreign import threads_of
 from .._args.scalars import choice
 from .._args.shapes import sizes
 from .._args.types import Array, ArrayLike, DType
@@ -126,9 +127,10 @@ class SplineGraph:
         rows = (source_row, 1 - source_row)
 
         sources, targets = (packed_indices(edges[row]) for row in rows)
-        graph = _tensorkit.build_graph(
-            sources, targets, counts[0], counts[1], points, *spline, aggregation
-        )
+        with threads_of(edge_index, pseudo):
+            graph = _tensorkit.build_graph(
+                sources, targets, counts[0], counts[1], points, *spline, aggregation
+            )
         if graph is None:
             for row, count, what in zip(
                 rows, counts, ("source nodes", "target nodes"), strict=True

@@ -7,6 +7,7 @@ from .._args.arrays import (
     require_rank,
     require_shape,
 )
+from .._args.foreign import threads_of
 from .._args.output import new_array
 from .._args.types import Array, ArrayLike, DType
 from .._native import _tensorkit
@@ -70,8 +71,9 @@ def spline_weighting(
         weight_index, x=x, weight=weight, basis=basis
     )
     result = new_array((len(rows), weights.shape[2]), result_type)
-    if not _tensorkit.spline_weighting(rows, weights, values, packed_indices(index), result):
-        _refuse_weight_index(index, weights)
+    with threads_of(x, weight, basis):
+        if not _tensorkit.spline_weighting(rows, weights, values, packed_indices(index), result):
+            _refuse_weight_index(index, weights)
     return result
 
 
@@ -87,10 +89,11 @@ def weighting_gradients(
         new_array(array.shape, result_type) if wants else None
         for array, wants in zip((rows, weights, values), wanted, strict=True)
     )
-    if not _tensorkit.spline_weighting_backward(
-        grad, rows, weights, values, packed_indices(index), of_x, of_weight, of_basis
-    ):
-        _refuse_weight_index(index, weights)
+    with threads_of(grad_out, x, weight, basis):
+        if not _tensorkit.spline_weighting_backward(
+            grad, rows, weights, values, packed_indices(index), of_x, of_weight, of_basis
+        ):
+            _refuse_weight_index(index, weights)
     return [of_x, of_weight, of_basis]
 
 

@@ -16,24 +16,35 @@ from support import (
 )
 
 import tensorkit as tk
+from tensorkit._native import _tensorkit
 
-# Batch axes, m, n and k.
-SHAPES = {
-    "lone dot": ((), 1, 1, 300_001),
-    "a row, cut along k": ((), 1, 40, 30_000),
-    "a column, cut along k": ((), 35, 1, 30_000),
-    "dots": ((), 75, 3, 1100),
-    "many dots": ((), 1100, 11, 1030),
-    "dots, cut along k": ((2,), 3, 2, 100_003),
-    "tiles, cut along k in rounds": ((), 64, 63, 15_000),
-    "slices": ((), 2, 2309, 401),
-    "slices of several strips": ((), 13, 700, 130),
-    "transposed slices": ((), 301, 16, 500),
-    "in place, but for a tail": ((), 33, 35, 37),
-    "across rows": ((), 5001, 2, 5),
-    "across a batch": ((1001,), 2, 3, 4),
-    "across the longer batch axis": ((333, 3), 8, 7, 9),
-    "across, as dot products": ((7001,), 1, 1, 32),
+# Batch axes, m, n and k; and the method that float32 then takes on two threads.
+CASES = {
+    "lone dot": ((), 1, 1, 300_001, "streamed, cut along k"),
+    "a row, cut along k": ((), 1, 40, 30_000, "streamed, cut along k"),
+    "a column, cut along k": ((), 35, 1, 30_000, "streamed, cut along k"),
+    "dots": ((), 75, 3, 1100, "dots"),
+    "many dots": ((), 1100, 3, 1030, "dots"),
+    "dots, cut along k": ((), 3, 2, 100_003, "dots, cut along k"),
+    "tiles": ((), 101, 203, 300, "copied"),
+    "tiles, cut along k in rounds": ((), 64, 63, 15_000, "copied, cut along k"),
+    "slices": ((), 2, 2309, 401, "slices"),
+    "slices of a whole strip": ((), 5, 3001, 130, "slices"),
+    "in place, but for a tail": ((), 5, 71, 100, "in place"),
+    "small": ((7,), 9, 15, 20, "small"),
+    "across rows": ((), 5001, 1, 4, "across"),
+    "across a batch": ((1001,), 2, 2, 3, "across"),
+    "across the longer batch axis": ((333, 3), 1, 3, 4, "across"),
+    "across, as dot products": ((7001,), 1, 1, 4, "across"),
+}
+# In these, another layout or type takes another method.
+SHAPES = {name: case[:4] for name, case in CASES.items()} | {
+    "a batch of dots": ((2,), 3, 2, 100_003),
+    "nearly narrow": ((), 1100, 11, 1030),
+    "transposed": ((), 301, 12, 500),
+    "small rows": ((), 5001, 2, 5),
+    "a small batch": ((333, 3), 8, 7, 9),
+    "small dot products": ((7001,), 1, 1, 32),
 }
 each_shape = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 
@@ -45,6 +56,41 @@ def operands(shape, dtype):
 
 def column_major(array):
     return np.ascontiguousarray(array.swapaxes(-1, -2)).swapaxes(-1, -2)
+
+
+def method_of(a, b):
+    tk.set_num_threads(2)
+    is_packed = isinstance(b, tk.PrepackedMatrix)
+    operands = (a, b._like, b._packed) if is_packed else (a, b, None)
+    return _tensorkit.gemm_method(*operands, tk.gemm(a, b))
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_each_shape_takes_its_method(isa, case):
+    assert method_of(*operands(case[:4], F32)) == case[4]
+
+
+def test_layouts_and_types_change_the_method(isa):
+    for name in ("small rows", "a small batch", "small dot products"):
+        a, b = operands(SHAPES[name], F32)
+        assert (method_of(a, b), method_of(a.astype(F16), b)) == ("small", "across")
+    a, b = operands(((), 3001, 4, 20), F32)
+    assert method_of(a[:, :0], b[:0]) == "no sums"
+
+
+@pytest.mark.parametrize(
+    ("rows", "n", "options", "method"),
+    [
+        (200, 100, {}, "prepacked"),
+        (3, 100, {"dtype": F16}, "prepacked"),
+        (200, 100, {"dtype": F16}, "widened"),
+        (200, 2, {}, "dots"),
+        (200, 100, {"format": "q4_0"}, "prepared"),
+        (200, 100, {"format": "q4_0", "compute": "float32"}, "widened"),
+    ],
+)
+def test_a_prepacked_matrix_takes_its_method(isa, rows, n, options, method):
+    assert method_of(random((rows, 300)), tk.prepack(random((300, n)), **options)) == method
 
 
 @each_shape

@@ -148,3 +148,9 @@ def test_partial_blocks_are_refused(format):
 def test_an_unknown_format_is_refused():
     with refused(tk.ArgumentError, "format must be one of q8_0, q5_0, q4_0, q6_k, q4_k"):
         tk.quantize(np.ones(32), "q3_k")
+
+
+@each_format
+def test_a_block_has_the_size_that_gguf_gives_it(format):
+    gguf = pytest.importorskip("gguf")
+    assert BLOCKS[format] == gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[format.upper()]]

@@ -1,6 +1,7 @@
 """The C source keeps to its layers, and no header leans on what was included before it."""
 
 import functools
+import graphlib
 import platform
 import re
 
@@ -25,13 +26,6 @@ def reaches(path, header):
     return path == header or any(reaches(other, header) for other in includes(path))
 
 
-def test_the_runtime_includes_nothing_from_above_it():
-    files = {*CSRC.glob("runtime/*.[ch]"), CSRC / "common.h", CSRC / "tensorkit.h"}
-    included = set().union(*map(includes, files))
-    assert CSRC / "runtime" / "pool.h" in included
-    assert included - files == set()
-
-
 @posix_only
 @pytest.mark.parametrize("header", HEADERS)
 def test_a_kernel_header_compiles_alone(header, tmp_path):
@@ -45,3 +39,39 @@ def test_a_kernel_header_compiles_alone(header, tmp_path):
     source.write_text(text, encoding="utf-8")
     flags = ["-fsyntax-only", "-Werror=implicit-function-declaration", "-Werror=implicit-int"]
     run(tool("cc"), f"@{CSRC / 'compile_flags.txt'}", *flags, "-I", CSRC / "targets", source)
+
+
+# Each folder may include from those before it.
+LAYERS = [
+    "runtime",
+    "simd",
+    "kernels",
+    "targets",
+    "ops",
+    "packed",
+    "gemm",
+    "attention",
+    "spline",
+    "api",
+]
+
+
+@pytest.mark.parametrize("folder", LAYERS)
+def test_a_folder_includes_nothing_from_above_it(folder):
+    included = set().union(*map(includes, (CSRC / folder).rglob("*.[ch]")))
+    folders = {path.relative_to(CSRC).parts[0] for path in included}
+    assert folder in folders
+    assert folders <= {"common.h", "tensorkit.h", *LAYERS[: LAYERS.index(folder) + 1]}
+
+
+def test_no_files_call_each_other_in_a_circle():
+    texts = {path: path.read_text(encoding="utf-8") for path in CSRC.glob("*/*.c")}
+    definition = r"(?m)^(?!static)\w[\w *]*\b(tki?_\w+)\([^;{]*\{"
+    homes = {name: path for path, text in texts.items() for name in re.findall(definition, text)}
+    calls = {
+        path: {homes[name] for name in re.findall(r"\w+", code) if name in homes} - {path}
+        for path, text in texts.items()
+        if (code := re.sub(r"(?s)/\*.*?\*/", "", text)) and path.name != "os_windows.c"
+    }
+    assert homes["tki_gemm_plan"] in calls[homes["tk_private_gemm"]]
+    graphlib.TopologicalSorter(calls).prepare()

@@ -4,14 +4,10 @@ import numpy as np
 import pytest
 from support import F32, random_bytes
 
-# Weights and bytes in a block.
-BLOCKS = {
-    "q8_0": (32, 34),
-    "q5_0": (32, 22),
-    "q4_0": (32, 18),
-    "q6_k": (256, 210),
-    "q4_k": (256, 144),
-}
+from tensorkit._native import _tensorkit
+
+# Weights and bytes in a block. A test compares them with the gguf package's.
+BLOCKS = {name: (weights, size) for _, name, weights, size, *_ in _tensorkit.formats()}
 HALVES_AT = {"q6_k": [208], "q4_k": [0, 2]}
 
 each_format = pytest.mark.parametrize("format", BLOCKS)

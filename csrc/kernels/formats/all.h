@@ -6,5 +6,3 @@
 #include "q5_0.h"
 #include "q6_k.h"
 #include "q8_0.h"
-
-enum { MOST_BLOCK_BYTES = 210 };

@@ -7,19 +7,16 @@
 #pragma once
 
 #include "../matrix.h"
+#include "list.h"
 
 enum {
     TKI_PANEL_VECTORS = 2,
     TKI_MAX_PANEL_COLUMNS = 32,
-    TKI_NUM_FORMATS = TK_Q4_K + 1,
+
     TKI_SPAN = 32, /* the values of a row of `a` that share a scale */
 };
 
 typedef struct {
-    const char *name;
-    int weights, bytes;    /* in a block */
-    float lowest, highest; /* the values that its float16 scales reach */
-
     /* Between `count` blocks that are `stride` bytes apart and a unit, whose other columns are 0.
      */
     void (*interleave)(int64_t count, const char *blocks, int64_t stride, char *unit);
@@ -29,8 +26,8 @@ typedef struct {
     void (*quantize)(const float *x, char *unit);
     /* `depth` rows of one vector of a panel, from `top` on, which is a multiple of TKI_SPAN. */
     void (*widen)(const char *panel, int vector, int64_t top, int64_t depth, tki_rows out);
-} tki_format;
+} tki_format_loops;
 
 typedef struct {
-    const tki_format *formats[TKI_NUM_FORMATS]; /* by tk_format; none in a float64 table */
+    tki_format_loops formats[TKI_NUM_FORMATS]; /* by tk_format; none in a float64 table */
 } tki_format_kernels;

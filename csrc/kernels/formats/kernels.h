@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 #include "contract.h"
 
 #if REAL_BITS == 32
@@ -11,7 +11,6 @@
 _Static_assert((int)PANEL_COLUMNS <= (int)TKI_MAX_PANEL_COLUMNS, "operations size buffers by this");
 
 typedef uint16_t aliasing_half __attribute__((may_alias));
-typedef void rearranger(columns at, bool into_unit);
 
 /* Blocks are little-endian on every CPU. */
 INLINE uint32_t read_bytes(const char *p, int count) {
@@ -25,36 +24,34 @@ INLINE void write_bytes(char *p, int count, uint32_t bits) {
     memcpy(p, &bits, count);
 }
 
-/* A block's words start at `words_at`. Its lone float16 is before them or, if that is 0, after. */
-INLINE void move_words(decoder f, int words_at, int64_t count, char *blocks, int64_t stride,
-                       char *unit, bool into_unit) {
-    const int num_words = f.bytes / 4, half_at = words_at ? 0 : 4 * num_words;
+INLINE void move_words(decoder f, int64_t count, char *blocks, int64_t stride, char *unit,
+                       bool into_unit) {
+    const int num_words = f.bytes / 4, half_at = f.words_at ? 0 : 4 * num_words;
     aliasing_half *halves_row = (aliasing_half *)(unit + num_words * WORD_ROW);
     for (int64_t i = 0; i < count; i++, blocks += stride) {
         NO_UNROLL for (int word = 0; word < num_words; word++) {
             uint32_t *place = (uint32_t *)(unit + word * WORD_ROW) + i;
-            if (into_unit) *place = read_bytes(blocks + words_at + 4 * word, 4);
-            if (!into_unit) write_bytes(blocks + words_at + 4 * word, 4, *place);
+            if (into_unit) *place = read_bytes(blocks + f.words_at + 4 * word, 4);
+            if (!into_unit) write_bytes(blocks + f.words_at + 4 * word, 4, *place);
         }
         if (f.bytes % 4 && into_unit) halves_row[i] = (uint16_t)read_bytes(blocks + half_at, 2);
         if (f.bytes % 4 && !into_unit) write_bytes(blocks + half_at, 2, halves_row[i]);
     }
 }
 
-INLINE void interleave(decoder f, int words_at, rearranger *rearrange, int64_t count,
-                       const char *blocks, int64_t stride, char *unit) {
+INLINE void interleave(decoder f, int64_t count, const char *blocks, int64_t stride, char *unit) {
     if (count < PANEL_COLUMNS) memset(unit, 0, f.bytes * PANEL_COLUMNS);
-    move_words(f, words_at, count, (char *)blocks, stride, unit, true);
-    for (int v = 0; rearrange && v < TKI_PANEL_VECTORS; v++) rearrange((columns){unit, v}, true);
+    move_words(f, count, (char *)blocks, stride, unit, true);
+    for (int v = 0; f.rearrange && v < TKI_PANEL_VECTORS; v++)
+        f.rearrange((columns){unit, v}, true);
 }
 
-INLINE void deinterleave(decoder f, int words_at, rearranger *rearrange, int64_t count,
-                         const char *unit, char *blocks, int64_t stride) {
-    uint32_t copy[MOST_BLOCK_BYTES * PANEL_COLUMNS / 4];
+INLINE void deinterleave(decoder f, int64_t count, const char *unit, char *blocks, int64_t stride,
+                         uint32_t *copy) {
     memcpy(copy, unit, f.bytes * PANEL_COLUMNS);
-    for (int v = 0; rearrange && v < TKI_PANEL_VECTORS; v++)
-        rearrange((columns){(char *)copy, v}, false);
-    move_words(f, words_at, count, blocks, stride, (char *)copy, false);
+    for (int v = 0; f.rearrange && v < TKI_PANEL_VECTORS; v++)
+        f.rearrange((columns){(char *)copy, v}, false);
+    move_words(f, count, blocks, stride, (char *)copy, false);
 }
 
 INLINE void widen(decoder f, const char *panel, int vector, int64_t top, int64_t depth,
@@ -76,14 +73,14 @@ INLINE void widen(decoder f, const char *panel, int vector, int64_t top, int64_t
 }
 
 /* C has no other way to make a function of a constant. */
-#define FORMAT(name, f, weights, bytes, words_at, rearrange, lowest, highest)                      \
-    _Static_assert(bytes <= MOST_BLOCK_BYTES, "deinterleave copies a unit");                       \
+#define DEFINE_LOOPS(name, ...)                                                                    \
     static void name##_interleave(int64_t count, const char *blocks, int64_t stride, char *unit) { \
-        interleave(f, words_at, rearrange, count, blocks, stride, unit);                           \
+        interleave(name##_DECODER, count, blocks, stride, unit);                                   \
     }                                                                                              \
     static void name##_deinterleave(int64_t count, const char *unit, char *blocks,                 \
                                     int64_t stride) {                                              \
-        deinterleave(f, words_at, rearrange, count, unit, blocks, stride);                         \
+        uint32_t copy[name##_BYTES * PANEL_COLUMNS / 4];                                           \
+        deinterleave(name##_DECODER, count, unit, blocks, stride, copy);                           \
     }                                                                                              \
     static void name##_quantize_unit(const float *x, char *unit) {                                 \
         NO_UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++)                                      \
@@ -91,29 +88,13 @@ INLINE void widen(decoder f, const char *panel, int vector, int64_t top, int64_t
     }                                                                                              \
     static void name##_widen(const char *panel, int vector, int64_t top, int64_t depth,            \
                              tki_rows out) {                                                       \
-        widen(f, panel, vector, top, depth, out);                                                  \
-    }                                                                                              \
-    static const tki_format name = {#name,                                                         \
-                                    weights,                                                       \
-                                    bytes,                                                         \
-                                    65504.0f * (lowest),                                           \
-                                    65504.0f * (highest),                                          \
-                                    name##_interleave,                                             \
-                                    name##_deinterleave,                                           \
-                                    name##_quantize_unit,                                          \
-                                    name##_widen}
+        widen(name##_DECODER, panel, vector, top, depth, out);                                     \
+    }
+TKI_EACH_FORMAT(DEFINE_LOOPS)
 
-FORMAT(q8_0, Q8_0, 32, 34, 2, q8_0_rearrange, -128, 128);
-FORMAT(q5_0, Q5_0, 32, 22, 2, q5_0_rearrange, -16, 16);
-FORMAT(q4_0, Q4_0, 32, 18, 2, NULL, -8, 8);
-FORMAT(q6_k, Q6_K, 256, 210, 0, q6_k_rearrange, -32 * 128, 32 * 128);
-FORMAT(q4_k, Q4_K, 256, 144, 0, q4_k_rearrange, -63, 63 * 14);
-
-const tki_format_kernels TARGET_NAME(formats) = {{[TK_Q8_0] = &q8_0,
-                                                  [TK_Q5_0] = &q5_0,
-                                                  [TK_Q4_0] = &q4_0,
-                                                  [TK_Q6_K] = &q6_k,
-                                                  [TK_Q4_K] = &q4_k}};
+#define LIST_LOOPS(name, number, ...)                                                              \
+    [number] = {name##_interleave, name##_deinterleave, name##_quantize_unit, name##_widen},
+const tki_format_kernels TARGET_NAME(formats) = {{TKI_EACH_FORMAT(LIST_LOOPS)}};
 #else
-const tki_format_kernels TARGET_NAME(formats) = {{NULL}};
+const tki_format_kernels TARGET_NAME(formats) = {{{NULL}}};
 #endif

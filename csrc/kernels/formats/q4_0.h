@@ -11,7 +11,7 @@ static inline vec q4_0_scale(columns at, IGNORED int64_t group) {
     return vec_load_as(TK_F16, half_after(at, 4));
 }
 
-#define Q4_0 ((decoder){32, 18, 32, 4, 8, q4_0_codes, q4_0_scale})
+#define q4_0_DECODER ((decoder){SIZES_OF(q4_0), 32, 4, 8, q4_0_codes, q4_0_scale, .words_at = 2})
 
 static inline void q4_0_quantize(const real *x, columns at) {
     const grid g = fit_around_zero(x, 32, 8, 2, true);

@@ -22,7 +22,8 @@ INLINE vec q4_k_factor(columns at, int64_t group, int which) {
 static inline vec q4_k_scale(columns at, int64_t group) { return q4_k_factor(at, group, 0); }
 static inline vec q4_k_min(columns at, int64_t group) { return q4_k_factor(at, group, 1); }
 
-#define Q4_K ((decoder){256, 144, 32, 4, 0, q4_k_codes, q4_k_scale, q4_k_min})
+#define q4_k_DECODER                                                                               \
+    ((decoder){SIZES_OF(q4_k), 32, 4, 0, q4_k_codes, q4_k_scale, q4_k_min, 0, q4_k_rearrange})
 
 static inline void q4_k_rearrange(columns at, IGNORED bool into_unit) { separate_runs(at, 4); }
 

@@ -14,7 +14,8 @@ static inline vec q5_0_scale(columns at, IGNORED int64_t group) {
     return vec_load_as(TK_F16, half_after(at, 5));
 }
 
-#define Q5_0 ((decoder){32, 22, 32, 5, 16, q5_0_codes, q5_0_scale})
+#define q5_0_DECODER                                                                               \
+    ((decoder){SIZES_OF(q5_0), 32, 5, 16, q5_0_codes, q5_0_scale, NULL, 2, q5_0_rearrange})
 
 /* Swaps the bits in `mask` with those `distance` above them. */
 INLINE words swap_bits(words x, uint32_t mask, int distance) {

@@ -31,7 +31,8 @@ static inline vec q6_k_scale(columns at, int64_t group) {
     return vec_load_as(TK_F16, half_after(at, Q6_K_WORDS)) * from_ints((words)byte);
 }
 
-#define Q6_K ((decoder){256, 210, 16, 6, 32, q6_k_codes, q6_k_scale})
+#define q6_k_DECODER                                                                               \
+    ((decoder){SIZES_OF(q6_k), 16, 6, 32, q6_k_codes, q6_k_scale, .rearrange = q6_k_rearrange})
 
 static inline void q6_k_quantize(const real *x, columns at) {
     vec scales[16], extreme = ZERO;

@@ -11,7 +11,8 @@ static inline vec q8_0_scale(columns at, IGNORED int64_t group) {
     return vec_load_as(TK_F16, half_after(at, 8));
 }
 
-#define Q8_0 ((decoder){32, 34, 32, 8, 128, q8_0_codes, q8_0_scale})
+#define q8_0_DECODER                                                                               \
+    ((decoder){SIZES_OF(q8_0), 32, 8, 128, q8_0_codes, q8_0_scale, NULL, 2, q8_0_rearrange})
 
 static inline void q8_0_rearrange(columns at, IGNORED bool into_unit) {
     for (int word = 0; word < 8; word++) store_word(at, word, load_word(at, word) ^ each_byte(128));

@@ -4,7 +4,7 @@
  * lane. Codes are unsigned: a weight is scale * (code - offset) - min. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 #include "contract.h"
 
 enum { PANEL_COLUMNS = TKI_PANEL_VECTORS * LANES, WORD_ROW = PANEL_COLUMNS * 4 };
@@ -20,7 +20,20 @@ typedef struct {
     words (*codes)(columns at, int64_t group, int step);
     vec (*scale)(columns at, int64_t group);
     vec (*min)(columns at, int64_t group); /* or NULL */
+    /* A block's words start here. Its lone float16 is before them or, if this is 0, after. */
+    int words_at;
+    /* NULL, or turns a block's words into those that `codes` reads, and back. */
+    void (*rearrange)(columns at, bool into_unit);
 } decoder;
+
+/* Each format defines name_DECODER, which starts with these. */
+#define SIZES_OF(name) name##_WEIGHTS, name##_BYTES
+
+#define NAME_SIZES(name, number, weights, bytes, ...)                                              \
+    enum { name##_WEIGHTS = weights, name##_BYTES = bytes };                                       \
+    _Static_assert(weights % TKI_SPAN == 0, "a block is whole spans");                             \
+    _Static_assert(bytes % 2 == 0, "a unit has rows for words and for one float16, and no other");
+TKI_EACH_FORMAT(NAME_SIZES)
 
 INLINE words load_word(columns at, int64_t word) {
     words x;

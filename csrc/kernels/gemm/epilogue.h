@@ -1,7 +1,7 @@
 /* The step from sums to results. Tiles fuse its first half, and `finish` is all of it. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 #include "../pointwise/contract.h"
 #include "contract.h"
 

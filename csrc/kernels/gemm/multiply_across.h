@@ -1,7 +1,7 @@
 /* Tiny products, one in each lane. Each sum is the chain that a tile would make. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 
 INLINE void sum_across(int64_t depth, int vectors, const real *a, int64_t a_stride, const real *b,
                        int64_t b_stride, real *out) {

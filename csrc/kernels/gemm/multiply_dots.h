@@ -1,7 +1,7 @@
 /* Dot products, for results too narrow to fill a vector. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 
 /* As many sums as the register tile has. */
 enum { DOT_ROWS = 4, DOT_COLUMNS = TILE_ROWS * TILE_VECTORS >= 20 ? 5 : 2 };

@@ -2,7 +2,7 @@
  * to copy, and its sums are the chains that the register tile would make. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 #include "contract.h"
 
 typedef struct {

@@ -2,7 +2,7 @@
  * layouts share one order of summation, so a transposed matrix gives the same bits. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 #include "contract.h"
 
 enum { FEW_ROWS = 32 };

@@ -1,7 +1,7 @@
 /* Copies b into panels. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 #include "../../simd/transpose.h"
 #include "contract.h"
 

@@ -25,7 +25,7 @@ typedef struct {
 } tki_integer_product;
 
 typedef struct {
-    int slots; /* how many tki_spans in a row hold one span */
+    int (*slots)(void); /* how many tki_spans in a row hold one span */
     /* Rounds `count` values into spans that are `stride` slots apart. The last is padded with
      * zeros. */
     void (*round_row)(int64_t count, const float *x, tki_span *spans, int64_t stride);
@@ -33,7 +33,6 @@ typedef struct {
 } tki_integer_format;
 
 typedef struct {
-    const char *feature; /* what it uses beyond its instruction set, or NULL */
     int tile_rows;
     tki_integer_format formats[TKI_NUM_FORMATS];
 } tki_integer_kernels;

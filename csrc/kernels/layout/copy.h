@@ -6,7 +6,7 @@
  * whatever its width, and log2(m) inverse riffles transpose one of m columns. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 #include "contract.h"
 
 enum {

@@ -5,7 +5,8 @@
  * copy.h explains riffles. Here they cross the whole vector. */
 #pragma once
 
-#include "../math/lanes.h"
+#include "../../simd/lanes.h"
+#include "../kernel.h"
 #include "contract.h"
 
 tki_copy_kernel FALLBACK_COPY_KERNEL;
@@ -85,7 +86,7 @@ INLINE void transpose_patch(int size, int height, int width, int64_t rows, int64
 }
 
 INLINE void transpose_patches(int size, int height, int width, int64_t rows, int64_t columns,
-                             tki_matrix from, tki_matrix to) {
+                              tki_matrix from, tki_matrix to) {
     const bool is_square = height == width;
     for (int64_t top = 0; top < rows; top += height)
         for (int64_t left = 0; left < columns; left += width) {

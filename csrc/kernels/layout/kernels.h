@@ -1,7 +1,7 @@
 /* Conversion between float types. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 #include "contract.h"
 
 INLINE void convert_types(int64_t rows, int64_t columns, tki_matrix from, tk_dtype from_type,

@@ -101,7 +101,7 @@ if __name__ == "__main__":
     print(
         "/* Made by fit_polynomials.py. Lowest power first; errors are the result's, relative. */"
     )
-    print('#pragma once\n\n#include "../../simd/simd.h"\n')
+    print('#pragma once\n\n#include "../kernel.h"\n')
     print("/* clang-format off */")
     print("#if REAL_BITS == 32")
     print_fits(0, 8, "f")

@@ -1,7 +1,7 @@
 /* Made by fit_polynomials.py. Lowest power first; errors are the result's, relative. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 
 /* clang-format off */
 #if REAL_BITS == 32

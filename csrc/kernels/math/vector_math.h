@@ -1,7 +1,7 @@
 /* Exponentials, logarithms and the normal distribution. NaN gives NaN throughout. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 #include "polynomials.h"
 
 INLINE vec horner(const real *coefficients, int count, vec x) {

@@ -3,7 +3,7 @@
  * A scale of 1 multiplies nothing, since a product with a subnormal is slow on many CPUs. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 #include "contract.h"
 
 typedef vec unary(vec x, vec parameter);

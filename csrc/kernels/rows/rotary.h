@@ -1,7 +1,8 @@
 /* Rotation of pairs. Both orders of the pairs do the same arithmetic. */
 #pragma once
 
-#include "../math/lanes.h"
+#include "../../simd/lanes.h"
+#include "../kernel.h"
 #include "contract.h"
 
 INLINE void turn_halves(const real *const x[2], const real *cos, const real *sin,

@@ -5,7 +5,8 @@
  * No step's time depends on luck, so sorted or constant rows take linear time too. */
 #pragma once
 
-#include "../math/lanes.h"
+#include "../../simd/lanes.h"
+#include "../kernel.h"
 #include "contract.h"
 
 /* A key is an integer that is larger for a better value: the magnitude's bits, with a sign. */

@@ -1,7 +1,8 @@
 /* Softmax, in three passes: the maximum, the exponentials and their sum, and the division. */
 #pragma once
 
-#include "../math/lanes.h"
+#include "../../simd/lanes.h"
+#include "../kernel.h"
 #include "../math/vector_math.h"
 #include "sums.h"
 

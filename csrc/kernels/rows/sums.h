@@ -4,7 +4,7 @@
  * tree, and the result joins a total in double. So trailing zeros change no bit. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "../kernel.h"
 #include "contract.h"
 
 enum { SLOTS = CHAINS * LANES, SUM_RUN = 2048 };

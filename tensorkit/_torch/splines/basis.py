@@ -10,6 +10,7 @@ from ..._args.output import new_array
 from ..._spline import basis as _spline
 from ..._spline.checks import checked_spline
 from ..tensors import as_arrays, as_tensor, require_dense_cpu
+from ..threads import torch_threads
 
 
 @torch.library.custom_op("tensorkit::spline_basis", mutates_args=())
@@ -20,7 +21,8 @@ def _basis(
     points, spline = checked_spline(given[0], given[1], given[2], degree, allows_float64=True)
     shape = (len(points), spline.num_splines)
     out = new_array(shape, points.dtype), new_array(shape, np.dtype(np.int64))
-    _spline.spline_basis(points, *spline, out=out, dtype=points.dtype)
+    with torch_threads:
+        _spline.spline_basis(points, *spline, out=out, dtype=points.dtype)
     return as_tensor(out[0]), as_tensor(out[1])
 
 
@@ -40,9 +42,12 @@ def _basis_backward(
     of_basis, points, sizes, opens = as_arrays(
         grad=grad, pseudo=pseudo, kernel_size=kernel_size, is_open_spline=is_open_spline
     )
-    return as_tensor(
-        _spline.spline_basis_backward(of_basis, points, sizes, opens, degree, dtype=points.dtype)
-    )
+    with torch_threads:
+        return as_tensor(
+            _spline.spline_basis_backward(
+                of_basis, points, sizes, opens, degree, dtype=points.dtype
+            )
+        )
 
 
 @_basis_backward.register_fake

@@ -20,7 +20,6 @@ from ..._args.types import Array
 from ..._spline.conv import spline_conv, spline_conv_backward
 from ..._spline.graph import SplineGraph
 from ...errors import ShapeError
-from . import graph_cache
 from ..tensors import (
     as_arrays,
     as_tensor,
@@ -30,6 +29,8 @@ from ..tensors import (
     require_dense_cpu,
     spread,
 )
+from ..threads import torch_threads
+from . import graph_cache
 
 # The leading arguments of the forward operator: those that have gradients, by their `wrt` names.
 _DIFFERENTIABLE = ("x", "x", "weight", "root_weight", "bias", "pseudo")
@@ -63,7 +64,8 @@ def _find_graph(
     edges, points, sizes, opens = as_arrays(
         edge_index=edge_index, pseudo=pseudo, kernel_size=kernel_size, is_open_spline=is_open_spline
     )
-    return graph_cache.graph_for(edges, points, sizes, opens, degree, num_nodes, aggr, flow)
+    with torch_threads:
+        return graph_cache.graph_for(edges, points, sizes, opens, degree, num_nodes, aggr, flow)
 
 
 def _target_count(x: Tensor, x_target: Tensor | None, num_targets: int) -> int:
@@ -100,7 +102,10 @@ def _forward(
     graph = _find_graph(pseudo, edge_index, kernel_size, is_open_spline, degree, counts, aggr, flow)
     weights, root, offsets = parameters
     try:
-        result = spline_conv(_features(source, target, num_targets), graph, weights, root, offsets)
+        with torch_threads:
+            result = spline_conv(
+                _features(source, target, num_targets), graph, weights, root, offsets
+            )
     finally:
         graph_cache.trim()
     return as_tensor(result), _ticket_for(graph)
@@ -148,7 +153,8 @@ def _backward(
         graph = memory.graph
     features = _features(source, target, counts[1])
     wrt = list(compress(_DIFFERENTIABLE, wanted))
-    of_x, *others = spline_conv_backward(of_result, features, graph, weights, root, wrt=wrt)
+    with torch_threads:
+        of_x, *others = spline_conv_backward(of_result, features, graph, weights, root, wrt=wrt)
     graph_cache.trim()
     of_both = of_x if isinstance(of_x, tuple) else (of_x, None)
     return [as_tensor(gradient) for gradient in compress((*of_both, *others), wanted)]

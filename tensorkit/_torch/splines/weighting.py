@@ -9,12 +9,14 @@ from torch import Tensor
 
 from ..._spline import weighting as _spline
 from ..tensors import as_arrays, as_tensor, promoted_type, require_dense_cpu, spread
+from ..threads import torch_threads
 
 
 @torch.library.custom_op("tensorkit::spline_weighting", mutates_args=())
 def _weighting(x: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:
     arrays = as_arrays(x=x, weight=weight, basis=basis, weight_index=weight_index)
-    return as_tensor(_spline.spline_weighting(*arrays))
+    with torch_threads:
+        return as_tensor(_spline.spline_weighting(*arrays))
 
 
 @_weighting.register_fake
@@ -40,7 +42,10 @@ def _weighting_backward(
     of_result, rows, weights, values, index = as_arrays(
         grad=grad, x=x, weight=weight, basis=basis, weight_index=weight_index
     )
-    gradients = _spline.weighting_gradients(of_result, rows, weights, values, index, tuple(wanted))
+    with torch_threads:
+        gradients = _spline.weighting_gradients(
+            of_result, rows, weights, values, index, tuple(wanted)
+        )
     return [as_tensor(gradient) for gradient in compress(gradients, wanted)]
 
 

@@ -1,5 +1,6 @@
 /* The functions of quantised weights, against a decoder that reads one weight at a time. */
 #include <float.h>
+#include <kernels/formats/list.h>
 
 #include "call.h"
 
@@ -59,7 +60,7 @@ static float weight_at(tk_format format, const double *row, int64_t index) {
 /* Draws the sizes from `first` to K, and rounds k up to whole blocks if asked. */
 static void draw_format_and_sizes(call *c, int first, bool whole) {
     int64_t *size = c->integers;
-    draw_enum(c, FORMAT, 5, TK_ERR_ARGUMENT);
+    draw_enum(c, FORMAT, TKI_NUM_FORMATS - 1, TK_ERR_ARGUMENT);
     draw_sizes(c, first, K + 1 - first, first == M ? 20000 : 5000, first == M ? 2000000 : 100000);
     const int weights = tk_block_weights(format_of(c));
     const int64_t padded = (size[K] + weights - 1) / weights * weights;

@@ -11,7 +11,7 @@
 
 enum { THREADS = 4, HANG_SECONDS = 300 };
 
-/* Each task waits for all the others, so each runs on a thread of its own. */
+/* Each task waits for all the others, so each runs on the thread of its own number. */
 typedef struct {
     pthread_barrier_t barrier;
     tk_context *ctx;
@@ -20,10 +20,10 @@ typedef struct {
     cpu_set_t cpus[THREADS];
 } meeting;
 
-static void meet(void *job, int64_t task, int worker) {
+static void meet(void *job, int64_t worker, tki_arena scratch) {
     meeting *m = job;
     volatile float one = 1, least = FLT_MIN;
-    (void)task;
+    (void)scratch;
     pthread_barrier_wait(&m->barrier);
     m->sum[worker] = one + least;
     m->tiny[worker] = least / 2;
@@ -35,7 +35,7 @@ static void meet(void *job, int64_t task, int worker) {
 static void run_on(tk_context *ctx, int threads, int64_t num_tasks, tki_task *task, void *job) {
     TKI_TEAM(team, ctx);
     CHECK(tki_threads_for(team, 1e9) >= threads);
-    tki_parallel_for(team, threads, num_tasks, task, job);
+    tki_run_pass(team, tki_without_scratch(threads), num_tasks, task, job);
 }
 
 static void *hold_meeting(void *job) {
@@ -66,8 +66,8 @@ static void check_workers_inherit(meeting *m, bool unusual_mode) {
     }
 }
 
-static void count_run(void *job, int64_t task, int worker) {
-    (void)worker;
+static void count_run(void *job, int64_t task, tki_arena scratch) {
+    (void)scratch;
     ((int *)job)[task]++;
 }
 
@@ -84,7 +84,7 @@ static void *plan_and_run(void *ctx) {
     TKI_TEAM(team, ctx);
     int runs[8] = {0};
     const int threads = tki_threads_for(team, 1e9);
-    tki_parallel_for(team, threads, COUNT_OF(runs), count_run, runs);
+    tki_run_pass(team, tki_without_scratch(threads), COUNT_OF(runs), count_run, runs);
     for (int i = 0; i < COUNT_OF(runs); i++) CHECK(runs[i] == 1);
     return (void *)(intptr_t)threads;
 }
@@ -107,7 +107,7 @@ static void check_callers_plan_for_what_they_get(meeting *m) {
         CHECK(tki_threads_for(team, 1e9) == THREADS);
         for (int pass = 0; pass < 2; pass++) {
             CHECK(threads_of_another_caller(m->ctx) == 1);
-            tki_parallel_for(team, THREADS, THREADS, meet, m);
+            tki_run_pass(team, tki_without_scratch(THREADS), THREADS, meet, m);
         }
     }
     CHECK(threads_of_another_caller(m->ctx) == THREADS);

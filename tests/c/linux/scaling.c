@@ -9,9 +9,13 @@
 enum { MOST_THREADS = 64, TASKS_PER_THREAD = 16, HANG_SECONDS = 300 };
 
 static long operations;
+static _Thread_local long own_operations;
 
 /* Relaxed, so that counting hides no race from TSan. */
-static void count(void) { __atomic_fetch_add(&operations, 1, __ATOMIC_RELAXED); }
+static void count(void) {
+    __atomic_fetch_add(&operations, 1, __ATOMIC_RELAXED);
+    own_operations++;
+}
 
 static void counted_wake(tki_thread *thread);
 
@@ -25,6 +29,7 @@ static void counted_wake(tki_thread *thread);
 #undef atomic_exchange
 #undef atomic_exchange_explicit
 #undef atomic_compare_exchange_strong
+#undef atomic_compare_exchange_weak_explicit
 #define COUNTED(operation, ...) (count(), __c11_atomic_##operation(__VA_ARGS__))
 #define atomic_load_explicit(...) COUNTED(load, __VA_ARGS__)
 #define atomic_store(...) COUNTED(store, __VA_ARGS__, memory_order_seq_cst)
@@ -34,16 +39,24 @@ static void counted_wake(tki_thread *thread);
 #define atomic_exchange_explicit(...) COUNTED(exchange, __VA_ARGS__)
 #define atomic_compare_exchange_strong(...)                                                        \
     COUNTED(compare_exchange_strong, __VA_ARGS__, memory_order_seq_cst, memory_order_seq_cst)
+#define atomic_compare_exchange_weak_explicit(...) COUNTED(compare_exchange_weak, __VA_ARGS__)
 #define tki_thread_wake counted_wake
-#define tki_threads_for counted_threads_for
-#define tki_parallel_for counted_parallel_for
-#define tki_disband counted_disband
+#define tki_finish_run counted_finish_run
+#define tki_take_part counted_take_part
+#define tki_pool_acquire counted_pool_acquire
+#define tki_pool_release counted_pool_release
+#define tki_pool_grow counted_pool_grow
+#define tki_pool_lend_runs counted_pool_lend_runs
+#define tki_pool_run counted_pool_run
 #define tki_pool_destroy counted_pool_destroy
+bool tki_finish_run(const tki_pass *pass, int run, int thread);
+#include <runtime/pass.c>
 #include <runtime/pool.c>
 #undef tki_thread_wake
 
 typedef struct {
     pthread_barrier_t everyone;
+    char scratch[MOST_THREADS];
     bool met[MOST_THREADS];
     int runs[MOST_THREADS * TASKS_PER_THREAD];
 } tally;
@@ -72,8 +85,9 @@ static int wake_depth(int worker) {
 }
 
 /* Each thread's first task waits for all the others, so that every one takes part. */
-static void tally_task(void *job, int64_t task, int worker) {
+static void tally_task(void *job, int64_t task, tki_arena scratch) {
     tally *t = job;
+    const int worker = (int)(scratch.memory - t->scratch);
     if (!t->met[worker]) pthread_barrier_wait(&t->everyone);
     t->met[worker] = true;
     threads_seen[worker].handle = pthread_self();
@@ -81,12 +95,16 @@ static void tally_task(void *job, int64_t task, int worker) {
     t->runs[task]++;
 }
 
-static void check_job(tki_team *team, int threads, int tasks_per_thread) {
+static void check_job(tki_pool *pool, int threads, int tasks_per_thread) {
     const int tasks = threads * tasks_per_thread;
     tally t = {0};
     pthread_barrier_init(&t.everyone, NULL, threads);
     __atomic_store_n(&operations, 0, __ATOMIC_RELAXED);
-    tki_parallel_for(team, threads, tasks, tally_task, &t);
+    tki_pass pass = {
+        tally_task, &t, t.scratch, 1, tasks, .threads = threads, .float_mode = tki_float_mode()};
+    own_operations = 0;
+    tki_pool_lend_runs(pool, &pass);
+    tki_pool_run(pool, &pass);
     const long counted = __atomic_load_n(&operations, __ATOMIC_RELAXED);
     pthread_barrier_destroy(&t.everyone);
 
@@ -97,25 +115,25 @@ static void check_job(tki_team *team, int threads, int tasks_per_thread) {
     /* Looking at every other thread's run would alone take `threads` operations a thread. */
     check(counted >= tasks && counted <= 4 * tasks + 24 * threads,
           "%ld atomic operations for %d tasks on %d threads", counted, tasks, threads);
+    /* With a task each there is nothing to help with, so the caller's part must not grow. */
+    check(tasks_per_thread > 1 || own_operations <= 32,
+          "the caller made %ld atomic operations for %d threads", own_operations, threads);
     check(deepest >= 1 && deepest <= 2 * log2(threads), "%d wake-ups in a row for %d threads",
           deepest, threads);
 }
 
 void check_scaling(int scale) {
-    tk_context ctx = {MOST_THREADS};
+    _Atomic(tki_pool *) home = NULL;
+    tki_pool *pool = must_have(tki_pool_acquire(&home));
     alarm(HANG_SECONDS);
-    {
-        TKI_TEAM(team, &ctx);
-        if (!CHECK(tki_threads_for(team, 1e9) == MOST_THREADS)) abort();
-        for (int i = 1; i < MOST_THREADS; i++)
-            threads_seen[i].thread = team->pool->workers[i]->thread;
-        for (int turn = 0; turn < 3 * scale; turn++)
-            for (int threads = 2; threads <= MOST_THREADS; threads *= 2) {
-                check_job(team, threads, 1);
-                check_job(team, threads, TASKS_PER_THREAD);
-            }
-    }
+    if (!CHECK(tki_pool_grow(pool, MOST_THREADS, false) == MOST_THREADS)) abort();
+    for (int i = 1; i < MOST_THREADS; i++) threads_seen[i].thread = pool->workers[i]->thread;
+    for (int turn = 0; turn < 3 * scale; turn++)
+        for (int threads = 2; threads <= MOST_THREADS; threads *= 2) {
+            check_job(pool, threads, 1);
+            check_job(pool, threads, TASKS_PER_THREAD);
+        }
     memset(threads_seen, 0, sizeof threads_seen);
-    tki_pool_destroy(ctx.pool);
+    tki_pool_destroy(pool);
     alarm(0);
 }

@@ -35,8 +35,8 @@ static void check_affinity(void) {
     cpu_set_t all, one;
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);
-    CHECK(sched_getaffinity(0, sizeof all, &all) == 0 && tki_allowed_cpus() <= CPU_COUNT(&all));
-    CHECK(sched_setaffinity(0, sizeof one, &one) == 0 && tki_allowed_cpus() == 1);
+    CHECK(sched_getaffinity(0, sizeof all, &all) == 0 && tki_allowed_cores() <= CPU_COUNT(&all));
+    CHECK(sched_setaffinity(0, sizeof one, &one) == 0 && tki_allowed_cores() == 1);
     CHECK(sched_setaffinity(0, sizeof all, &all) == 0);
 }
 

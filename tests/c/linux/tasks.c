@@ -30,11 +30,11 @@ __attribute__((no_sanitize("address", "undefined"))) static int64_t newly_writte
     return before - kept;
 }
 
-void __real_tki_parallel_for(tki_team *, int, int64_t, tki_task *, void *);
-void __wrap_tki_parallel_for(tki_team *team, int threads, int64_t num_tasks, tki_task *task,
-                             void *job) {
+void __real_tki_run_pass(tki_team *, int, int64_t, tki_task *, void *);
+void __wrap_tki_run_pass(tki_team *team, int threads, int64_t num_tasks, tki_task *task,
+                         void *job) {
     if (!watch.active) {
-        __real_tki_parallel_for(team, threads, num_tasks, task, job);
+        __real_tki_run_pass(team, threads, num_tasks, task, job);
         return;
     }
     int64_t loads[CORES] = {0}, busiest = 0;

@@ -44,7 +44,7 @@ int main(int argc, char **argv) {
     printf("instruction sets:");
     for (int index = 0; tk_private_available_isa(index); index++)
         printf(" %s", tk_private_available_isa(index));
-    printf("\nfeature: %s\n", tk_private_feature() ? tk_private_feature() : "none");
+    printf("\nfeature: %s\n", tk_private_feature(0) ? tk_private_feature(0) : "none");
     fflush(stdout);
     for (int i = 0; i < COUNT_OF(THREADS); i++)
         CHECK(tk_context_create(THREADS[i], &contexts[i]) == TK_OK);

@@ -1,7 +1,7 @@
 /* Work across the lanes of a vector: moving them, and turning comparisons into bits. */
 #pragma once
 
-#include "../../simd/simd.h"
+#include "simd.h"
 
 INLINE vec_mask lane_numbers(void) {
     vec_mask numbers = {0};
@@ -20,21 +20,15 @@ INLINE vec vec_permute(vec x, vec_mask from) {
 #endif
 }
 
+#ifndef SIMD_HAS_LANE_BITS
 /* Bit i is set if lane i is true. */
 INLINE unsigned lane_bits(vec_mask where) {
-#if VECTOR_BYTES == 64 && REAL_BITS == 32
-    return _mm512_movepi32_mask((__m512i)where);
-#elif VECTOR_BYTES == 64
-    return _mm512_movepi64_mask((__m512i)where);
-#elif VECTOR_BYTES == 32
-    return (unsigned)TYPED(_mm256_movemask)((vec)where);
-#else
     const vec_mask weighted = where & (((vec_mask){0} + 1) << lane_numbers());
     unsigned bits = 0;
     UNROLL for (int lane = 0; lane < LANES; lane++) bits |= (unsigned)weighted[lane];
     return bits;
-#endif
 }
+#endif
 
 /* Lanes past `count` hold `filler`. */
 INLINE vec load_filled(const real *p, int64_t count, vec filler) {

@@ -4,7 +4,13 @@
 #pragma once
 
 #include "../ops/view.h"
-#include "../runtime/pool.h"
+#include "../runtime/team.h"
+
+typedef struct {
+    const char *name;
+    int weights, bytes;    /* in a block */
+    float lowest, highest; /* the values that its float16 scales reach */
+} tki_format;
 
 /* NULL for an unknown format. */
 TK_API const tki_format *tk_private_format(tk_format format);

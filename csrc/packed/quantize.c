@@ -5,10 +5,13 @@
 #include <stdatomic.h>
 
 #include "../ops/walk.h"
-#include "prepacked.h"
+
+#define DESCRIBE(name, number, weights, bytes, lowest, highest)                                    \
+    [number] = {#name, weights, bytes, 65504.0f * (lowest), 65504.0f * (highest)},
+static const tki_format FORMATS[TKI_NUM_FORMATS] = {TKI_EACH_FORMAT(DESCRIBE)};
 
 const tki_format *tk_private_format(tk_format format) {
-    return (unsigned)format < TKI_NUM_FORMATS ? tki_format_of(tki_current_isa(), format) : NULL;
+    return format != TK_UNQUANTIZED && (unsigned)format < TKI_NUM_FORMATS ? &FORMATS[format] : NULL;
 }
 
 enum { CHECKED_TILE = 1024 };
@@ -18,14 +21,14 @@ typedef struct {
     atomic_bool failed;
 } range_job;
 
-static void check_tile(void *argument, const tki_tile *tile, int worker) {
+static void check_tile(void *argument, const tki_tile *tile, tki_arena scratch) {
     range_job *job = argument;
     const float lowest = job->lowest, highest = job->highest;
     float buffer[CHECKED_TILE];
     const tki_rows x = tki_stage(tki_kernels_for(false), tile->rows, tile->columns,
                                  tile->operands[0], (char *)buffer);
     int outside = 0;
-    (void)worker;
+    (void)scratch;
     for (int64_t row = 0; row < tile->rows; row++) {
         const float *values = (const float *)x.data + row * x.stride;
         for (int64_t i = 0; i < tile->columns; i++)
@@ -41,18 +44,18 @@ bool tki_format_holds(tki_team *team, tk_format format, const tk_view *x) {
     if (walk.elements == 0) return true;
     const int64_t columns = tki_min(tki_walk_columns(&walk), CHECKED_TILE);
     tki_walk_cut(&walk, CHECKED_TILE / columns, columns);
-    tki_walk_run(team, tki_threads_for(team, 0.2 * (double)walk.elements), &walk, check_tile, &job);
+    const int threads = tki_threads_for(team, TKI_TIME.checked_value * (double)walk.elements);
+    tki_walk_run(team, tki_without_scratch(threads), &walk, check_tile, &job);
     return !atomic_load(&job.failed);
 }
 
 typedef struct {
     const tki_kernels *kernels;
     const tki_format *format;
+    const tki_format_loops *loops;
     bool quantizes;
     tki_matrix floats, blocks;
     int64_t blocks_in_row, num_blocks, width, num_units, num_tasks;
-    char *scratch;
-    int64_t worker_bytes;
 } convert_job;
 
 /* A unit's blocks, and their values with a row for each block and with a column for each. */
@@ -82,7 +85,7 @@ static void exchange(const convert_job *job, const buffers *b, int64_t first, in
             const tki_matrix outer = tki_at(job->floats, row, block * weights),
                              inner = tki_at(b->by_row, done, 0);
             tki_move_matrix(job->kernels, 1, run * weights, loads ? outer : inner,
-                           loads ? inner : outer);
+                            loads ? inner : outer);
         } else {
             char *outer = job->blocks.data + row * job->blocks.row_stride + block * bytes;
             char *inner = b->blocks + done * bytes;
@@ -91,26 +94,25 @@ static void exchange(const convert_job *job, const buffers *b, int64_t first, in
     }
 }
 
-static void convert_units(void *argument, int64_t task, int worker) {
+static void convert_units(void *argument, int64_t task, tki_arena scratch) {
     const convert_job *job = argument;
     const tki_format *format = job->format;
     const int64_t weights = format->weights, lanes = job->kernels->lanes;
-    const buffers b = take_buffers(&(tki_arena){job->scratch + worker * job->worker_bytes}, job);
-    const int64_t end = tki_part_start(job->num_units, job->num_tasks, task + 1);
-    for (int64_t unit = tki_part_start(job->num_units, job->num_tasks, task); unit < end; unit++) {
+    const buffers b = take_buffers(&scratch, job);
+    TKI_FOR (unit, tki_part(job->num_units, job->num_tasks, task)) {
         const int64_t first = unit * job->width,
                       count = tki_min(job->width, job->num_blocks - first);
         exchange(job, &b, first, count, job->quantizes, true);
         if (job->quantizes) {
             if (count < job->width) memset(b.by_column.data, 0, weights * b.by_column.row_stride);
             tki_move_matrix(job->kernels, weights, count, tki_transposed(b.by_row), b.by_column);
-            format->quantize((const float *)b.by_column.data, b.unit);
-            format->deinterleave(count, b.unit, b.blocks, format->bytes);
+            job->loops->quantize((const float *)b.by_column.data, b.unit);
+            job->loops->deinterleave(count, b.unit, b.blocks, format->bytes);
         } else {
-            format->interleave(count, b.blocks, format->bytes, b.unit);
+            job->loops->interleave(count, b.blocks, format->bytes, b.unit);
             for (int v = 0; v * lanes < count; v++)
-                format->widen(b.unit, v, 0, weights,
-                              tki_rows_of(job->kernels, tki_at(b.by_column, 0, v * lanes)));
+                job->loops->widen(b.unit, v, 0, weights,
+                                  tki_rows_of(job->kernels, tki_at(b.by_column, 0, v * lanes)));
             tki_move_matrix(job->kernels, count, weights, tki_transposed(b.by_column), b.by_row);
         }
         exchange(job, &b, first, count, !job->quantizes, false);
@@ -120,22 +122,23 @@ static void convert_units(void *argument, int64_t task, int worker) {
 static tk_status convert(tki_team *team, tk_format format, bool quantizes, const tk_view *floats,
                          const tk_view *blocks) {
     if (tki_is_empty(floats)) return TK_OK;
-    convert_job job = {tki_kernels_for(false), tk_private_format(format), quantizes,
-                       tki_matrix_of(floats), tki_matrix_of(blocks)};
+    const tki_kernels *kernels = tki_kernels_for(false);
+    convert_job job = {kernels,   tk_private_format(format), &kernels->formats->formats[format],
+                       quantizes, tki_matrix_of(floats),     tki_matrix_of(blocks)};
     job.blocks_in_row = floats->shape[1] / job.format->weights;
     job.num_blocks = floats->shape[0] * job.blocks_in_row;
     job.width = TKI_PANEL_VECTORS * job.kernels->lanes;
     job.num_units = tki_ceil_div(job.num_blocks, job.width);
+    const double per_weight = quantizes ? TKI_TIME.quantized_weight : TKI_TIME.dequantized_weight;
     const int threads =
-        tki_threads_for(team, (double)job.num_blocks * job.format->weights * (quantizes ? 1 : 0.4));
+        tki_threads_for(team, (double)job.num_blocks * job.format->weights * per_weight);
     job.num_tasks = tki_tasks_for(threads, job.num_units);
     tki_arena sizing = {0};
     take_buffers(&sizing, &job);
-    job.worker_bytes = sizing.used;
-    job.scratch = tki_scratch_acquire(threads * job.worker_bytes);
-    if (!job.scratch) return TK_ERR_MEMORY;
-    tki_parallel_for(team, threads, job.num_tasks, convert_units, &job);
-    tki_scratch_release(job.scratch);
+    tki_workers workers;
+    if (!tki_acquire_workers(&workers, threads, sizing.used)) return TK_ERR_MEMORY;
+    tki_run_pass(team, workers, job.num_tasks, convert_units, &job);
+    tki_release_workers(workers);
     return TK_OK;
 }
 

@@ -1,0 +1,154 @@
+/* The product by a prepacked matrix's own kernel, such as the integer ones.
+ *
+ * Rows of a, counted through the whole batch, are taken a round at a time. A round's rows are
+ * prepared once, for all threads. Each task then multiplies a part of them, which stays in L2, by
+ * some panels. */
+#include "methods.h"
+
+enum {
+    STAGED_VALUES = 2048, /* of a row of a */
+    MAX_PART_ROWS = 384,
+    SUMS = 16384, /* that wait for the epilogue */
+};
+
+typedef struct {
+    const tki_gemm *g;
+    const tki_product_kernel *kernel;
+    int64_t first_row, rows;
+    int64_t row_parts, column_parts, num_tasks;
+    char *prepared;
+} round_job;
+
+static int64_t columns_at_once(const tki_gemm *g) {
+    const int64_t width = g->prepacked->kernel.panel_columns;
+    return tki_clamp(SUMS / g->prepared.part_rows / width * width, 4 * width, 2048);
+}
+
+typedef struct {
+    char *values, *sums, *wide_sums, *c, *bias;
+} buffers;
+
+static buffers take_buffers(tki_arena *arena, const tki_gemm *g) {
+    const int64_t columns = columns_at_once(g), area = g->prepared.part_rows * columns;
+    buffers taken = {tki_take(arena, STAGED_VALUES, sizeof(float))};
+    taken.sums = tki_take(arena, area, sizeof(float));
+    taken.wide_sums = tki_take(arena, g->kernels->type == TK_F64 ? area : 0, sizeof(double));
+    taken.c = tki_take(arena, g->stages_c ? area : 0, g->kernels->size);
+    taken.bias = tki_take(arena, g->has_bias ? columns : 0, g->kernels->size);
+    return taken;
+}
+
+static void prepare_rows(void *argument, int64_t task, tki_arena scratch) {
+    const round_job *job = argument;
+    const tki_gemm *g = job->g;
+    const int64_t tile_rows = job->kernel->tile_rows;
+    char *buffer = take_buffers(&scratch, g).values;
+    TKI_FOR (row, tki_part_in_units(job->rows, tile_rows, job->num_tasks, task)) {
+        const int64_t top = row - row % tile_rows, number = job->first_row + row;
+        const tki_matrix a = tki_at(tki_item_at(g, number / g->m).a, number % g->m, 0);
+        tki_row_part part = {.row = row - top,
+                             .strip_rows = tki_min(tile_rows, job->rows - top),
+                             .strip = job->prepared + top * job->kernel->row_bytes};
+        for (; part.first < g->k; part.first += STAGED_VALUES) {
+            part.count = tki_min(STAGED_VALUES, g->k - part.first);
+            part.values =
+                tki_stage(g->prepacked->isa->f32, 1, part.count, tki_at(a, 0, part.first), buffer)
+                    .data;
+            job->kernel->prepare_a(g->prepacked, &part);
+        }
+    }
+}
+
+/* The epilogue, for rows that may belong to several items. */
+static void finish_rows(const tki_gemm *g, const buffers *b, int64_t first, int64_t rows,
+                        int64_t left, int64_t columns, tki_matrix sums) {
+    const tki_kernels *kernels = g->kernels;
+    tki_epilogue epilogue = {g->alpha, g->beta, NULL, g->activation};
+    if (g->has_bias)
+        epilogue.bias = tki_stage(kernels, 1, columns, tki_at(g->bias, 0, left), b->bias).data;
+    for (int64_t done = 0, run; done < rows; done += run) {
+        const int64_t top = (first + done) % g->m;
+        run = tki_min(rows - done, g->m - top);
+        const tki_matrix out = tki_at(tki_item_at(g, (first + done) / g->m).c, top, left);
+        const tki_matrix c = g->stages_c ? tki_dense(b->c, kernels->type, columns) : out;
+        if (g->stages_c && g->beta != 0) tki_move_matrix(kernels, run, columns, out, c);
+        kernels->gemm->finish(run, columns,
+                              tki_stage(kernels, run, columns, tki_at(sums, done, 0), b->wide_sums),
+                              tki_rows_of(kernels, c), &epilogue);
+        if (g->stages_c) tki_move_matrix(kernels, run, columns, c, out);
+    }
+}
+
+static void multiply_part(void *argument, int64_t task, tki_arena scratch) {
+    const round_job *job = argument;
+    const tki_gemm *g = job->g;
+    const tki_product_kernel *kernel = job->kernel;
+    const int64_t width = kernel->panel_columns, step = columns_at_once(g);
+    const tki_range rows =
+        tki_part_in_units(job->rows, kernel->tile_rows, job->row_parts, task / job->column_parts);
+    const tki_range part =
+        tki_part_in_units(g->n, width, job->column_parts, task % job->column_parts);
+    const buffers b = take_buffers(&scratch, g);
+    for (int64_t left = part.first; left < part.end; left += step) {
+        const int64_t columns = tki_min(step, part.end - left),
+                      panels = tki_ceil_div(columns, width);
+        kernel->multiply(g->prepacked, tki_length(rows),
+                         job->prepared + rows.first * kernel->row_bytes, left, panels,
+                         (tki_rows){b.sums, panels * width});
+        finish_rows(g, &b, job->first_row + rows.first, tki_length(rows), left, columns,
+                    tki_dense(b.sums, TK_F32, panels * width));
+    }
+}
+
+static double nanoseconds_of(const tki_gemm *g, int64_t rows) {
+    const tk_prepacked *b = g->prepacked;
+    const double outputs = (double)rows * (double)g->n;
+    return tki_product_nanoseconds(b->isa->f32, outputs * (double)g->k) *
+               TKI_SHARE_OF_FMA_TIME[b->kernel.units] +
+           TKI_TIME.streamed_byte * (double)tk_prepacked_bytes(b) +
+           outputs * 4 * tki_pointwise_nanoseconds_per_byte(g->kernels, g->activation);
+}
+
+void tki_plan_prepared(tki_gemm *g, tki_team *team) {
+    const tki_product_kernel *kernel = &g->prepacked->kernel;
+    const int64_t rows = g->items * g->m, tile_rows = kernel->tile_rows;
+    const int64_t fitting =
+        tki_min(tki_tuning_table().l2_bytes / 2 / kernel->row_bytes, MAX_PART_ROWS);
+    const int threads = tki_threads_for(team, nanoseconds_of(g, rows));
+    g->prepared.part_rows = tki_min(tki_max(fitting / tile_rows, 1) * tile_rows, rows);
+    g->prepared.round_rows = tki_min(g->prepared.part_rows * threads, rows);
+    g->stages_c = !tki_is_ready(g->kernels, g->c);
+    tki_arena sizing = {0};
+    take_buffers(&sizing, g);
+    g->workers = tki_reserve_workers(&g->scratch_bytes, threads, sizing.used);
+    g->prepared.rows_at = tki_reserve(&g->scratch_bytes, g->prepared.round_rows, kernel->row_bytes);
+}
+
+static void run_round(round_job *job, tki_team *team) {
+    const tki_gemm *g = job->g;
+    const int threads = g->workers.threads;
+    const int64_t strips = tki_ceil_div(job->rows, job->kernel->tile_rows);
+    const double preparing = TKI_TIME.prepared_value * (double)job->rows * (double)g->k;
+    const tki_workers preparers = tki_at_most(g->workers, tki_threads_for(team, preparing));
+    job->num_tasks = tki_tasks_for(preparers.threads, strips);
+    tki_run_pass(team, preparers, job->num_tasks, prepare_rows, job);
+
+    const int64_t panels = g->prepacked->num_panels;
+    const double worthwhile = nanoseconds_of(g, job->rows) / TKI_TIME.prepared_task / threads;
+    const int64_t tasks =
+        tki_tasks_for(threads, threads * (worthwhile < 16 ? 1 + (int64_t)worthwhile : 16));
+    job->row_parts =
+        tki_max(tki_ceil_div(job->rows, g->prepared.part_rows), tki_min(tasks / panels, strips));
+    job->column_parts = tki_min(tki_ceil_div(tasks, job->row_parts), panels);
+    tki_run_pass(team, g->workers, job->row_parts * job->column_parts, multiply_part, job);
+}
+
+void tki_run_prepared(const tki_gemm *g, tki_team *team) {
+    const int64_t rows = g->items * g->m, rounds = tki_ceil_div(rows, g->prepared.round_rows);
+    round_job job = {g, &g->prepacked->kernel, .prepared = g->scratch + g->prepared.rows_at};
+    for (int64_t round = 0; round < rounds; round++) {
+        const tki_range part = tki_part_in_units(rows, job.kernel->tile_rows, rounds, round);
+        job.first_row = part.first, job.rows = tki_length(part);
+        run_round(&job, team);
+    }
+}

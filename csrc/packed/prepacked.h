@@ -1,0 +1,67 @@
+/* A prepacked matrix, and the kernel that owns its layout. Nothing else reads its bytes. */
+#pragma once
+
+#include "../ops/operation.h"
+#include "prepack.h"
+
+/* Some rows of k, and some columns. */
+typedef struct {
+    int64_t top, left, depth, columns;
+} tki_region;
+
+/* Moves a region between b and a matrix, which starts at the region's corner. In a matrix of
+ * blocks, an element is a block. */
+typedef void tki_mover(const tk_prepacked *b, tki_region region, tki_matrix other,
+                       tki_arena scratch);
+
+/* One row's values from `first` on, on their way into a strip that has `strip_rows`. */
+typedef struct {
+    const float *values;
+    int64_t first, count, row, strip_rows;
+    char *strip;
+} tki_row_part;
+
+/* One way to keep a k x n matrix and to multiply by it. A panel is `panel_columns` of its columns,
+ * and the last is padded with zeros. */
+typedef struct {
+    const void *loops; /* its target's, for its own functions */
+    tki_units units;
+    int tile_rows, panel_columns, depth_step;
+    int64_t slab_depth; /* the length of a chain, where the FMA tile multiplies */
+    int64_t panel_bytes, pack_scratch_bytes;
+
+    /* A region starts at a panel, and is one slab, rounded up to the depth_step. Only a quantised
+     * matrix has blocks. */
+    tki_mover *pack_b, *pack_blocks, *unpack_blocks;
+    /* Needs no scratch. Unless there are plain_panels, its region may start at any column, and at
+     * any multiple of TKI_SPAN. So the FMA tile can multiply by every matrix. */
+    tki_mover *unpack_b;
+
+    /* NULL, or a slab's panels from `left` on, where they lie as tki_fill_panels writes them. */
+    char *(*plain_panels)(const tk_prepacked *b, int64_t top, int64_t left);
+
+    /* NULL to leave the product to the FMA tile. Else rows of a are prepared in strips of
+     * tile_rows, at `row_bytes` a row, and give float32 sums for whole panels from `left` on. */
+    void (*multiply)(const tk_prepacked *b, int64_t rows, const char *prepared, int64_t left,
+                     int64_t panels, tki_rows sums);
+    void (*prepare_a)(const tk_prepacked *b, const tki_row_part *part);
+    int64_t row_bytes;
+} tki_product_kernel;
+
+struct tk_prepacked {
+    const tki_isa *isa;
+    tk_dtype type;
+    tk_format format;
+    tk_compute compute;
+    int64_t k, n;
+    tki_product_kernel kernel;
+    int64_t num_panels;
+    char *bytes;
+};
+
+/* Describes a kernel for b, whose fields before `kernel` are set. False if it has none for it. */
+typedef bool tki_describer(const tk_prepacked *b, const void *loops, tki_product_kernel *kernel);
+tki_describer tki_describe_float_panels, tki_describe_quantized_panels, tki_describe_integer_kernel;
+
+/* The best that the CPU has. */
+tki_product_kernel tki_choose_kernel(const tk_prepacked *b);
