@@ -190,7 +190,15 @@ typedef enum {
     TK_Q5_0 = 2,
     TK_Q4_0 = 3,
     TK_Q6_K = 4,
-    TK_Q4_K = 5
+    TK_Q4_K = 5,
+    TK_Q4_1 = 6,
+    TK_Q5_1 = 7,
+    TK_Q2_K = 8,
+    TK_Q3_K = 9,
+    TK_Q5_K = 10,
+    TK_IQ4_NL = 11,
+    TK_IQ4_XS = 12,
+    TK_MXFP4 = 13
 } tk_format;
 
 typedef enum {

@@ -3,6 +3,7 @@
 import contextlib as _contextlib
 
 from . import _signatures
+from ._args.formats import FORMATS
 from ._native import _tensorkit
 from ._ops.attention import attention
 from ._ops.dims import Dims
@@ -29,6 +30,7 @@ with _contextlib.suppress(ImportError, AttributeError):
 __version__: str = _tensorkit.version()
 
 __all__ = [
+    "FORMATS",
     "ArgumentError",
     "BoundsError",
     "DTypeError",

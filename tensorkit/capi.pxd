@@ -107,6 +107,14 @@ cdef extern from "tensorkit.h" nogil:
         TK_Q4_0
         TK_Q6_K
         TK_Q4_K
+        TK_Q4_1
+        TK_Q5_1
+        TK_Q2_K
+        TK_Q3_K
+        TK_Q5_K
+        TK_IQ4_NL
+        TK_IQ4_XS
+        TK_MXFP4
 
     ctypedef enum tk_compute:
         TK_COMPUTE_INT8

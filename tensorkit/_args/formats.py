@@ -21,6 +21,7 @@ class Format(NamedTuple):
 
 
 _FORMATS = {entry[1]: Format(*entry) for entry in _tensorkit.formats()}
+FORMATS: tuple[str, ...] = tuple(_FORMATS)
 _SEARCHED_AT_ONCE = 1 << 16
 
 

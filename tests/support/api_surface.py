@@ -37,7 +37,10 @@ def python_lines(module_name):
     module, lines = importlib.import_module(module_name), []
     for name in module.__all__:
         value = getattr(module, name)
-        lines += _class_lines(name, value) if inspect.isclass(value) else [_signature(name, value)]
+        if inspect.isclass(value):
+            lines += _class_lines(name, value)
+        else:
+            lines.append(_signature(name, value) if callable(value) else name)
     return lines
 
 
