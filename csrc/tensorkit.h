@@ -180,6 +180,20 @@ TK_API tk_status tk_gemm_prepacked(tk_context *ctx, tk_trans trans_a, int64_t m,
                                    const tk_prepacked *b, double beta, void *c, tk_dtype type_c,
                                    int64_t ldc, const void *bias, tk_activation activation);
 
+/* The same with the transpose of b: a is m x n, c is m x k, and `bias` is k values. This takes a
+ * gradient back through the very weights that b holds, in float arithmetic and with no copy. */
+TK_API tk_status tk_gemm_prepacked_transposed(tk_context *ctx, tk_trans trans_a, int64_t m,
+                                              double alpha, const void *a, tk_dtype type_a,
+                                              int64_t lda, const tk_prepacked *b, double beta,
+                                              void *c, tk_dtype type_c, int64_t ldc,
+                                              const void *bias, tk_activation activation);
+
+/* Row i of y, which is count x k, gets column columns[i] of b: a lookup in a packed embedding.
+ * TK_ERR_BOUNDS for an index outside [0, n). */
+TK_API tk_status tk_prepacked_take(tk_context *ctx, const tk_prepacked *b, int64_t count,
+                                   const void *columns, tk_index_type type_index, void *y,
+                                   tk_dtype type_y, int64_t stride_y);
+
 /* ---- Quantised weights. Blocks are those of GGUF files, byte for byte. They need no alignment,
  * and `stride_blocks` counts the bytes from one row of them to the next. Any bytes are safe. ----
  */
@@ -239,6 +253,41 @@ TK_API int64_t tk_prepacked_columns(const tk_prepacked *packed);
 TK_API tk_dtype tk_prepacked_type(const tk_prepacked *packed);
 TK_API tk_format tk_prepacked_format(const tk_prepacked *packed);
 TK_API int64_t tk_prepacked_bytes(const tk_prepacked *packed);
+
+/* Writes b's blocks as tk_prepack_blocks takes them: n rows, or experts x n for a stack, each of
+ * the fewest blocks that hold k weights. TK_ERR_ARGUMENT if b holds floats. */
+TK_API tk_status tk_prepacked_to_blocks(tk_context *ctx, const tk_prepacked *b, void *blocks,
+                                        int64_t stride_blocks);
+
+/* ---- Stacks of experts. A stack is a tk_prepacked of several k x n matrices. The functions for
+ * one matrix refuse it with TK_ERR_ARGUMENT. ---- */
+
+/* Packs `experts` matrices op(b), which are batch_stride_b elements apart. With a format this is
+ * tk_prepack_quantized, and ignores type_packed. With TK_UNQUANTIZED it is tk_prepack, and
+ * `compute` is TK_COMPUTE_FLOAT32. */
+TK_API tk_status tk_prepack_stack(tk_context *ctx, tk_format format, tk_compute compute,
+                                  tk_trans trans_b, int64_t experts, int64_t k, int64_t n,
+                                  const void *b, tk_dtype type_b, int64_t ldb,
+                                  int64_t batch_stride_b, tk_dtype type_packed,
+                                  tk_prepacked **packed);
+
+/* tk_prepack_blocks for experts x n rows of blocks. */
+TK_API tk_status tk_prepack_stack_blocks(tk_context *ctx, tk_format format, tk_compute compute,
+                                         int64_t experts, int64_t k, int64_t n, const void *blocks,
+                                         int64_t stride_blocks, tk_prepacked **packed);
+
+/* The matrices in a stack. 0 for any other tk_prepacked, and for NULL. */
+TK_API int64_t tk_prepacked_experts(const tk_prepacked *packed);
+
+/* Multiplies each of the m rows of a by `chosen` matrices of the stack b, or by their transposes.
+ * `experts` is m x chosen, and row i * chosen + j of c is what matrix experts[i, j] alone gives for
+ * row i, to the bit. `bias` is NULL, or a row of type_c for each matrix; a stride_bias of 0 shares
+ * one. TK_ERR_BOUNDS for an id outside the stack. */
+TK_API tk_status tk_gemm_experts(tk_context *ctx, int64_t m, int64_t chosen, double alpha,
+                                 const void *a, tk_dtype type_a, int64_t lda, const tk_prepacked *b,
+                                 tk_trans trans_b, const void *experts, tk_index_type type_index,
+                                 double beta, void *c, tk_dtype type_c, int64_t ldc,
+                                 const void *bias, int64_t stride_bias, tk_activation activation);
 
 /* ---- Pointwise and row functions. Matrices are m x n. With beta = 0 the output is not read. */
 
@@ -306,6 +355,49 @@ TK_API tk_status tk_top_k(tk_context *ctx, int64_t m, int64_t n, int64_t k, int 
                           const void *x, tk_dtype type_x, int64_t stride_x, void *values,
                           int64_t *indices);
 
+/* ---- Gradients of the row functions. Matrices are m x n. Sums over the rows have the same bits on
+ * any number of threads. ---- */
+
+/* dx = alpha * f'(x) * gate * dy + beta * dx, the gradient of tk_gated_activation's x. In place.
+ * That of its gate is tk_gated_activation of x, with dy as the gate. */
+TK_API tk_status tk_gated_activation_backward(tk_context *ctx, tk_activation activation, int64_t m,
+                                              int64_t n, double alpha, const void *dy,
+                                              tk_dtype type_dy, int64_t stride_dy, const void *x,
+                                              tk_dtype type_x, int64_t stride_x, const void *gate,
+                                              tk_dtype type_gate, int64_t stride_gate, double beta,
+                                              void *dx, tk_dtype type_dx, int64_t stride_dx);
+
+/* dx = y * (dy - sum(dy * y)) over each row, where y is the result of tk_softmax. In place. */
+TK_API tk_status tk_softmax_backward(tk_context *ctx, int64_t m, int64_t n, const void *dy,
+                                     tk_dtype type_dy, int64_t stride_dy, const void *y,
+                                     tk_dtype type_y, int64_t stride_y, void *dx, tk_dtype type_dx,
+                                     int64_t stride_dx);
+
+/* The gradients of tk_layer_norm, with its errors. In place. `dweight` and `dbias` are n values of
+ * type_dx each, or NULL. */
+TK_API tk_status tk_layer_norm_backward(tk_context *ctx, int64_t m, int64_t n, const void *dy,
+                                        tk_dtype type_dy, int64_t stride_dy, const void *x,
+                                        tk_dtype type_x, int64_t stride_x, const void *weight,
+                                        tk_dtype type_weight, double eps, void *dx,
+                                        tk_dtype type_dx, int64_t stride_dx, void *dweight,
+                                        void *dbias);
+
+/* The same for tk_rms_norm. */
+TK_API tk_status tk_rms_norm_backward(tk_context *ctx, int64_t m, int64_t n, const void *dy,
+                                      tk_dtype type_dy, int64_t stride_dy, const void *x,
+                                      tk_dtype type_x, int64_t stride_x, const void *weight,
+                                      tk_dtype type_weight, double eps, void *dx, tk_dtype type_dx,
+                                      int64_t stride_dx, void *dweight);
+
+/* losses[i] = -log(softmax(row i of logits)[labels[i]]), with no probability rounded on the way.
+ * `grad` is NULL, or gets alpha * (softmax - one-hot). In place. A label of -100 gives a loss and a
+ * gradient of 0. TK_ERR_BOUNDS for any other outside [0, n). */
+TK_API tk_status tk_cross_entropy(tk_context *ctx, int64_t m, int64_t n, const void *logits,
+                                  tk_dtype type_logits, int64_t stride_logits, const void *labels,
+                                  tk_index_type type_index, void *losses, tk_dtype type_losses,
+                                  double alpha, void *grad, tk_dtype type_grad,
+                                  int64_t stride_grad);
+
 /* ---- Attention ---- */
 
 /* A batch x heads x rows x columns array. The strides count elements, from one row, head and batch
@@ -350,6 +442,33 @@ TK_API tk_status tk_attention(tk_context *ctx, int64_t batch, int64_t heads, int
                               int64_t queries, int64_t keys, int64_t d, int64_t dv, double scale,
                               tk_input_heads q, tk_input_heads k, tk_input_heads v,
                               const tk_attention_options *options, tk_output_heads out);
+
+/* What attention takes beyond its options. */
+typedef struct {
+    /* NULL, or a score for each head, which joins the softmax's denominator and has no value. It
+     * takes no part in the choice of arithmetic. */
+    const void *sinks;
+    tk_dtype type_sinks;
+    tk_compute compute; /* TK_COMPUTE_FLOAT32 */
+} tk_attention_extras;
+
+/* tk_attention with extras, which may be NULL. */
+TK_API tk_status tk_attention_with(tk_context *ctx, int64_t batch, int64_t heads, int64_t kv_heads,
+                                   int64_t queries, int64_t keys, int64_t d, int64_t dv,
+                                   double scale, tk_input_heads q, tk_input_heads k,
+                                   tk_input_heads v, const tk_attention_options *options,
+                                   const tk_attention_extras *extras, tk_output_heads out);
+
+/* The gradients of tk_attention_with, from that of its result, with its shapes and errors. Each
+ * has the full shape of its operand, so one that was shared by a stride of 0 is still to be summed.
+ * Memory does not grow with queries x keys. A hidden key's k and v reach no gradient. */
+TK_API tk_status tk_attention_backward(tk_context *ctx, int64_t batch, int64_t heads,
+                                       int64_t kv_heads, int64_t queries, int64_t keys, int64_t d,
+                                       int64_t dv, double scale, tk_input_heads grad_out,
+                                       tk_input_heads q, tk_input_heads k, tk_input_heads v,
+                                       const tk_attention_options *options,
+                                       const tk_attention_extras *extras, tk_output_heads grad_q,
+                                       tk_output_heads grad_k, tk_output_heads grad_v);
 
 /* ---- Layout. Functions that take an element_size (1 or more, else TK_ERR_ARGUMENT) move bytes,
  * and need no alignment. Shapes are outermost axis first, with 0 to TK_MAX_RANK axes. ---- */

@@ -5,7 +5,7 @@ import contextlib as _contextlib
 from . import _signatures
 from ._args.formats import FORMATS
 from ._native import _tensorkit
-from ._ops.attention import attention
+from ._ops.attention import AttentionGrads, attention, attention_backward
 from ._ops.dims import Dims
 from ._ops.gemm import gemm
 from ._ops.layout import broadcast_shapes, broadcast_to, pack, transpose, unpack
@@ -14,6 +14,14 @@ from ._ops.pointwise import activation, activation_backward, elementwise
 from ._ops.prepack import PrepackedMatrix, prepack, prepack_blocks
 from ._ops.quantize import dequantize, quantize
 from ._ops.rotary import rotary
+from ._ops.row_gradients import (
+    LayerNormGrads,
+    RMSNormGrads,
+    cross_entropy,
+    layer_norm_backward,
+    rms_norm_backward,
+    softmax_backward,
+)
 from ._ops.rows import layer_norm, rms_norm, softmax
 from ._ops.top_k import top_k
 from ._runtime import get_include, get_library_dir, get_num_threads, runtime_info, set_num_threads
@@ -32,11 +40,14 @@ __version__: str = _tensorkit.version()
 __all__ = [
     "FORMATS",
     "ArgumentError",
+    "AttentionGrads",
     "BoundsError",
     "DTypeError",
     "Dims",
+    "LayerNormGrads",
     "PackEnumerator",
     "PrepackedMatrix",
+    "RMSNormGrads",
     "ShapeError",
     "SplineConvGrads",
     "SplineGraph",
@@ -44,8 +55,10 @@ __all__ = [
     "activation",
     "activation_backward",
     "attention",
+    "attention_backward",
     "broadcast_shapes",
     "broadcast_to",
+    "cross_entropy",
     "dequantize",
     "elementwise",
     "gemm",
@@ -53,15 +66,18 @@ __all__ = [
     "get_library_dir",
     "get_num_threads",
     "layer_norm",
+    "layer_norm_backward",
     "pack",
     "prepack",
     "prepack_blocks",
     "quantize",
     "rms_norm",
+    "rms_norm_backward",
     "rotary",
     "runtime_info",
     "set_num_threads",
     "softmax",
+    "softmax_backward",
     "spline_basis",
     "spline_basis_backward",
     "spline_conv",

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from .errors import ArgumentError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _FIELDS = {
     "Dims": {"sizes", "strides"},
     "PrepackedMatrix": {"b"},
@@ -25,7 +25,10 @@ _FIELDS = {
         "aggr",
     },
 }
-# Version 2 added quantised matrices. The rest is still written as version 1, which 0.1 opens.
+# Version 2 added quantised matrices, and version 3 stacks, more formats and a float's `compute`.
+# Each thing is written in the oldest version that can hold it, so that older releases open it.
+FORMATS_OF_VERSION_2 = ("q8_0", "q5_0", "q4_0", "q6_k", "q4_k")
+_FLOAT_FIELDS_OF_VERSION_3 = {"b", "compute"}
 _QUANTIZED_FIELDS = {"blocks", "format", "compute", "k"}
 
 Reduced = tuple[Callable[..., Any], tuple[str, int, dict[str, Any]]]
@@ -53,11 +56,14 @@ def rebuild(*state: Any) -> Any:
         raise ArgumentError(
             f"a tensorkit pickle must hold one of {', '.join(_FIELDS)}, got {name!r}"
         )
-    is_quantized = (name, version) == ("PrepackedMatrix", 2)
-    fields = _QUANTIZED_FIELDS if is_quantized else _FIELDS[name]
+    fields = _FIELDS[name]
+    if name == "PrepackedMatrix" and version > 1:
+        has_floats = version > 2 and isinstance(state[-1], dict) and "b" in state[-1]
+        fields = _FLOAT_FIELDS_OF_VERSION_3 if has_floats else _QUANTIZED_FIELDS
     if len(state) != 3 or not isinstance(state[2], dict) or state[2].keys() != fields:
         listed = ", ".join(sorted(fields))
         raise ArgumentError(f"this pickled {name} is damaged: it must hold exactly {listed}")
+    is_quantized = fields is _QUANTIZED_FIELDS
     make = tensorkit.PrepackedMatrix._from_blocks if is_quantized else getattr(tensorkit, name)
     return make(**state[2])
 

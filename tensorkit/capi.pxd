@@ -99,6 +99,13 @@ cdef extern from "tensorkit.h" nogil:
         tk_context *ctx, tk_trans trans_a, int64_t m, double alpha, const void *a, tk_dtype type_a,
         int64_t lda, const tk_prepacked *b, double beta, void *c, tk_dtype type_c, int64_t ldc,
         const void *bias, tk_activation activation)
+    tk_status tk_gemm_prepacked_transposed(
+        tk_context *ctx, tk_trans trans_a, int64_t m, double alpha, const void *a, tk_dtype type_a,
+        int64_t lda, const tk_prepacked *b, double beta, void *c, tk_dtype type_c, int64_t ldc,
+        const void *bias, tk_activation activation)
+    tk_status tk_prepacked_take(
+        tk_context *ctx, const tk_prepacked *b, int64_t count, const void *columns,
+        tk_index_type type_index, void *y, tk_dtype type_y, int64_t stride_y)
 
     ctypedef enum tk_format:
         TK_UNQUANTIZED
@@ -139,6 +146,21 @@ cdef extern from "tensorkit.h" nogil:
     tk_dtype tk_prepacked_type(const tk_prepacked *packed)
     tk_format tk_prepacked_format(const tk_prepacked *packed)
     int64_t tk_prepacked_bytes(const tk_prepacked *packed)
+    tk_status tk_prepacked_to_blocks(
+        tk_context *ctx, const tk_prepacked *b, void *blocks, int64_t stride_blocks)
+    tk_status tk_prepack_stack(
+        tk_context *ctx, tk_format format, tk_compute compute, tk_trans trans_b, int64_t experts,
+        int64_t k, int64_t n, const void *b, tk_dtype type_b, int64_t ldb, int64_t batch_stride_b,
+        tk_dtype type_packed, tk_prepacked **packed)
+    tk_status tk_prepack_stack_blocks(
+        tk_context *ctx, tk_format format, tk_compute compute, int64_t experts, int64_t k,
+        int64_t n, const void *blocks, int64_t stride_blocks, tk_prepacked **packed)
+    int64_t tk_prepacked_experts(const tk_prepacked *packed)
+    tk_status tk_gemm_experts(
+        tk_context *ctx, int64_t m, int64_t chosen, double alpha, const void *a, tk_dtype type_a,
+        int64_t lda, const tk_prepacked *b, tk_trans trans_b, const void *experts,
+        tk_index_type type_index, double beta, void *c, tk_dtype type_c, int64_t ldc,
+        const void *bias, int64_t stride_bias, tk_activation activation)
     tk_status tk_activation_2d(
         tk_context *ctx, tk_activation activation, int64_t m, int64_t n, double alpha,
         const void *x, tk_dtype type_x, int64_t stride_x, double beta, void *y, tk_dtype type_y,
@@ -175,6 +197,27 @@ cdef extern from "tensorkit.h" nogil:
     tk_status tk_top_k(
         tk_context *ctx, int64_t m, int64_t n, int64_t k, int largest, const void *x,
         tk_dtype type_x, int64_t stride_x, void *values, int64_t *indices)
+    tk_status tk_gated_activation_backward(
+        tk_context *ctx, tk_activation activation, int64_t m, int64_t n, double alpha,
+        const void *dy, tk_dtype type_dy, int64_t stride_dy, const void *x, tk_dtype type_x,
+        int64_t stride_x, const void *gate, tk_dtype type_gate, int64_t stride_gate, double beta,
+        void *dx, tk_dtype type_dx, int64_t stride_dx)
+    tk_status tk_softmax_backward(
+        tk_context *ctx, int64_t m, int64_t n, const void *dy, tk_dtype type_dy, int64_t stride_dy,
+        const void *y, tk_dtype type_y, int64_t stride_y, void *dx, tk_dtype type_dx,
+        int64_t stride_dx)
+    tk_status tk_layer_norm_backward(
+        tk_context *ctx, int64_t m, int64_t n, const void *dy, tk_dtype type_dy, int64_t stride_dy,
+        const void *x, tk_dtype type_x, int64_t stride_x, const void *weight, tk_dtype type_weight,
+        double eps, void *dx, tk_dtype type_dx, int64_t stride_dx, void *dweight, void *dbias)
+    tk_status tk_rms_norm_backward(
+        tk_context *ctx, int64_t m, int64_t n, const void *dy, tk_dtype type_dy, int64_t stride_dy,
+        const void *x, tk_dtype type_x, int64_t stride_x, const void *weight, tk_dtype type_weight,
+        double eps, void *dx, tk_dtype type_dx, int64_t stride_dx, void *dweight)
+    tk_status tk_cross_entropy(
+        tk_context *ctx, int64_t m, int64_t n, const void *logits, tk_dtype type_logits,
+        int64_t stride_logits, const void *labels, tk_index_type type_index, void *losses,
+        tk_dtype type_losses, double alpha, void *grad, tk_dtype type_grad, int64_t stride_grad)
 
     ctypedef struct tk_input_heads:
         const void *data
@@ -202,6 +245,23 @@ cdef extern from "tensorkit.h" nogil:
         tk_context *ctx, int64_t batch, int64_t heads, int64_t kv_heads, int64_t queries,
         int64_t keys, int64_t d, int64_t dv, double scale, tk_input_heads q, tk_input_heads k,
         tk_input_heads v, const tk_attention_options *options, tk_output_heads out)
+
+    ctypedef struct tk_attention_extras:
+        const void *sinks
+        tk_dtype type_sinks
+        tk_compute compute
+
+    tk_status tk_attention_with(
+        tk_context *ctx, int64_t batch, int64_t heads, int64_t kv_heads, int64_t queries,
+        int64_t keys, int64_t d, int64_t dv, double scale, tk_input_heads q, tk_input_heads k,
+        tk_input_heads v, const tk_attention_options *options, const tk_attention_extras *extras,
+        tk_output_heads out)
+    tk_status tk_attention_backward(
+        tk_context *ctx, int64_t batch, int64_t heads, int64_t kv_heads, int64_t queries,
+        int64_t keys, int64_t d, int64_t dv, double scale, tk_input_heads grad_out,
+        tk_input_heads q, tk_input_heads k, tk_input_heads v, const tk_attention_options *options,
+        const tk_attention_extras *extras, tk_output_heads grad_q, tk_output_heads grad_k,
+        tk_output_heads grad_v)
 
     tk_status tk_transpose(
         tk_context *ctx, int64_t m, int64_t n, const void *x, tk_dtype type_x, int64_t stride_x,

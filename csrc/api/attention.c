@@ -55,43 +55,110 @@ static void require_options(tki_call *call, double scale, const tk_attention_opt
     tki_require_enum(call, options->mask_kind, TK_MASK_ADD, TK_ERR_ARGUMENT);
 }
 
+typedef struct {
+    int64_t batch, heads, kv_heads, queries, keys, d, dv;
+} sizes;
+
+/* The shapes of q, k, v and the result. */
+#define OF_Q(n) ((int64_t[]){(n).batch, (n).heads, (n).queries, (n).d})
+#define OF_K(n) ((int64_t[]){(n).batch, (n).kv_heads, (n).keys, (n).d})
+#define OF_V(n) ((int64_t[]){(n).batch, (n).kv_heads, (n).keys, (n).dv})
+#define OF_RESULT(n) ((int64_t[]){(n).batch, (n).heads, (n).queries, (n).dv})
+
+static const tk_view *output_argument(tki_call *call, const char *name, tk_output_heads out,
+                                      const int64_t shape[4]) {
+    const tk_input_heads target = {out.data, out.type, out.stride, out.head_stride,
+                                   out.batch_stride};
+    return heads_argument(call, name, TKI_WRITE, target, shape);
+}
+
+static sizes checked_sizes(tki_call *call, int64_t batch, int64_t heads, int64_t kv_heads,
+                           int64_t queries, int64_t keys, int64_t d, int64_t dv) {
+    tki_require_size(call, batch);
+    tki_require_size(call, heads);
+    tki_require_size(call, kv_heads);
+    tki_require_size(call, queries);
+    tki_require_size(call, keys);
+    tki_require_size(call, d);
+    tki_require_size(call, dv);
+    tki_require(call, (kv_heads ? heads % kv_heads : heads) == 0, TK_ERR_SHAPE,
+                "heads, %" PRId64 ", is no multiple of kv_heads, %" PRId64, heads, kv_heads);
+    return (sizes){batch, heads, kv_heads, queries, keys, d, dv};
+}
+
+static tk_private_attention_inputs input_arguments(tki_call *call, sizes n, double scale,
+                                                   tk_input_heads q, tk_input_heads k,
+                                                   tk_input_heads v,
+                                                   const tk_attention_options *options,
+                                                   const tk_attention_extras *extras) {
+    static const tk_attention_options none;
+    if (!options) options = &none;
+    require_options(call, scale, options);
+    tk_private_attention_inputs in = {heads_argument(call, "q", TKI_READ, q, OF_Q(n))};
+    in.k = heads_argument(call, "k", TKI_READ, k, OF_K(n));
+    in.v = heads_argument(call, "v", TKI_READ, v, OF_V(n));
+    in.options = (tk_private_attention_options){.causal = options->causal != 0,
+                                                .mask_is_bool = options->mask_kind == TK_MASK_BOOL,
+                                                .window = options->window,
+                                                .scale = scale,
+                                                .softcap = options->softcap};
+    if (options->mask_kind != TK_MASK_NONE)
+        in.mask = mask_argument(call, in.options.mask_is_bool, options->mask,
+                                (int64_t[]){n.batch, n.heads, n.queries, n.keys});
+    if (!extras) return in;
+    tki_require(call, extras->compute == TK_COMPUTE_FLOAT32, TK_ERR_ARGUMENT,
+                "compute is not one that attention takes: %d", (int)extras->compute);
+    in.sinks = tki_optional_argument(call, "sinks", TKI_READ, extras->sinks, extras->type_sinks, 1,
+                                     n.heads);
+    return in;
+}
+
+static tk_status attend(tk_context *ctx, tki_call *call, sizes n, double scale, tk_input_heads q,
+                        tk_input_heads k, tk_input_heads v, const tk_attention_options *options,
+                        const tk_attention_extras *extras, tk_output_heads out) {
+    const tk_private_attention_inputs in =
+        input_arguments(call, n, scale, q, k, v, options, extras);
+    const tk_view *result = output_argument(call, "out", out, OF_RESULT(n));
+    if (!tki_accepts(call)) return call->status;
+    return tki_finish(call, tk_private_attention(ctx, &in, result));
+}
+
 tk_status tk_attention(tk_context *ctx, int64_t batch, int64_t heads, int64_t kv_heads,
                        int64_t queries, int64_t keys, int64_t d, int64_t dv, double scale,
                        tk_input_heads q, tk_input_heads k, tk_input_heads v,
                        const tk_attention_options *options, tk_output_heads out) {
-    static const tk_attention_options none;
-    if (!options) options = &none;
     tki_call call;
     tki_begin(&call);
-    tki_require_size(&call, batch);
-    tki_require_size(&call, heads);
-    tki_require_size(&call, kv_heads);
-    tki_require_size(&call, queries);
-    tki_require_size(&call, keys);
-    tki_require_size(&call, d);
-    tki_require_size(&call, dv);
-    tki_require(&call, (kv_heads ? heads % kv_heads : heads) == 0, TK_ERR_SHAPE,
-                "heads, %" PRId64 ", is no multiple of kv_heads, %" PRId64, heads, kv_heads);
-    require_options(&call, scale, options);
-    const tk_view *q_view =
-        heads_argument(&call, "q", TKI_READ, q, (int64_t[]){batch, heads, queries, d});
-    const tk_view *k_view =
-        heads_argument(&call, "k", TKI_READ, k, (int64_t[]){batch, kv_heads, keys, d});
-    const tk_view *v_view =
-        heads_argument(&call, "v", TKI_READ, v, (int64_t[]){batch, kv_heads, keys, dv});
-    const tk_input_heads target = {out.data, out.type, out.stride, out.head_stride,
-                                   out.batch_stride};
-    const tk_view *result =
-        heads_argument(&call, "out", TKI_WRITE, target, (int64_t[]){batch, heads, queries, dv});
-    const tk_private_attention_options how = {.causal = options->causal != 0,
-                                              .mask_is_bool = options->mask_kind == TK_MASK_BOOL,
-                                              .window = options->window,
-                                              .scale = scale,
-                                              .softcap = options->softcap};
-    const tk_view *mask = options->mask_kind == TK_MASK_NONE
-                              ? NULL
-                              : mask_argument(&call, how.mask_is_bool, options->mask,
-                                              (int64_t[]){batch, heads, queries, keys});
+    const sizes n = checked_sizes(&call, batch, heads, kv_heads, queries, keys, d, dv);
+    return attend(ctx, &call, n, scale, q, k, v, options, NULL, out);
+}
+
+tk_status tk_attention_with(tk_context *ctx, int64_t batch, int64_t heads, int64_t kv_heads,
+                            int64_t queries, int64_t keys, int64_t d, int64_t dv, double scale,
+                            tk_input_heads q, tk_input_heads k, tk_input_heads v,
+                            const tk_attention_options *options, const tk_attention_extras *extras,
+                            tk_output_heads out) {
+    tki_call call;
+    tki_begin(&call);
+    const sizes n = checked_sizes(&call, batch, heads, kv_heads, queries, keys, d, dv);
+    return attend(ctx, &call, n, scale, q, k, v, options, extras, out);
+}
+
+tk_status tk_attention_backward(tk_context *ctx, int64_t batch, int64_t heads, int64_t kv_heads,
+                                int64_t queries, int64_t keys, int64_t d, int64_t dv, double scale,
+                                tk_input_heads grad_out, tk_input_heads q, tk_input_heads k,
+                                tk_input_heads v, const tk_attention_options *options,
+                                const tk_attention_extras *extras, tk_output_heads grad_q,
+                                tk_output_heads grad_k, tk_output_heads grad_v) {
+    tki_call call;
+    tki_begin(&call);
+    const sizes n = checked_sizes(&call, batch, heads, kv_heads, queries, keys, d, dv);
+    const tk_private_attention_inputs in =
+        input_arguments(&call, n, scale, q, k, v, options, extras);
+    const tk_view *of_result = heads_argument(&call, "grad_out", TKI_READ, grad_out, OF_RESULT(n));
+    const tk_view *of_q = output_argument(&call, "grad_q", grad_q, OF_Q(n));
+    const tk_view *of_k = output_argument(&call, "grad_k", grad_k, OF_K(n));
+    const tk_view *of_v = output_argument(&call, "grad_v", grad_v, OF_V(n));
     if (!tki_accepts(&call)) return call.status;
-    return tki_finish(&call, tk_private_attention(ctx, q_view, k_view, v_view, mask, &how, result));
+    return tki_finish(&call, tk_private_attention_backward(ctx, &in, of_result, of_q, of_k, of_v));
 }

@@ -1,6 +1,7 @@
 /* The checks that every public function shares. */
 #include <math.h>
 
+#include "../packed/prepacked.h"
 #include "call.h"
 
 void tki_begin_as(tki_call *call, const char *function) {
@@ -18,6 +19,17 @@ void tki_require_activation(tki_call *call, tk_activation activation) {
                 !tk_private_activation_has_parameter(activation.kind) ||
                     isfinite(activation.parameter),
                 TK_ERR_ARGUMENT, "activation.parameter is not finite: %g", activation.parameter);
+}
+
+void tki_require_eps(tki_call *call, double eps) {
+    tki_require(call, eps >= 0 && isfinite(eps), TK_ERR_ARGUMENT,
+                "eps is negative or not finite: %g", eps);
+}
+
+bool tki_require_one_matrix(tki_call *call, const tk_prepacked *b) {
+    tki_require_pointer(call, b);
+    return tki_require(call, !b->is_stack, TK_ERR_ARGUMENT,
+                       "b is a stack, which is for tk_gemm_experts");
 }
 
 /* No array is this large, and sums and small multiples of smaller sizes cannot overflow. */

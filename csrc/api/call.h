@@ -61,6 +61,7 @@ static inline bool tki_set_failed(tki_call *call, tk_status status) {
     tki_require(call, (unsigned)(value) <= (last), status, #value " is unknown: %d", (int)(value))
 
 void tki_require_activation(tki_call *call, tk_activation activation);
+void tki_require_eps(tki_call *call, double eps);
 
 /* The product of the sizes of the array or shape `name`, each of which must not be negative. */
 int64_t tki_count(tki_call *call, const char *name, int rank, const int64_t *sizes);
@@ -82,6 +83,17 @@ tk_view *tki_bytes_argument(tki_call *call, const char *name, tki_access access,
  * be any from 0 up, and an output's must keep its matrices apart: stacked, or side by side. Where
  * `size` may be 0, declare the matrix with no rows, since it may then be NULL. */
 void tki_add_batch_axis(tki_call *call, tk_view *view, int64_t size, int64_t stride);
+
+/* Makes a matrix of outer x inner rows into a stack of `outer` matrices. */
+static inline void tki_split_first_axis(tk_view *view, int64_t outer, int64_t inner) {
+    view->rank = 3;
+    view->shape[2] = view->shape[1], view->strides[2] = view->strides[1];
+    view->shape[1] = inner, view->strides[1] = view->strides[0];
+    view->shape[0] = outer, view->strides[0] *= outer > 1 ? inner : 0;
+}
+
+/* That the argument `b` is a prepacked matrix, and no stack. */
+bool tki_require_one_matrix(tki_call *call, const tk_prepacked *b);
 
 /* The list of sizes itself. Declare it before the array that it describes. */
 void tki_shape_argument(tki_call *call, const char *name, int rank, const int64_t *shape);

@@ -9,7 +9,7 @@ static void require_sizes(tki_call *call, int64_t m, int64_t n, int64_t k) {
 }
 
 static tk_status multiply(tk_context *ctx, tki_call *call, int64_t n, double alpha,
-                          const tk_view *a, const tk_view *b, const tk_prepacked *packed_b,
+                          const tk_view *a, const tk_view *b, const tki_packed_operand *packed_b,
                           double beta, const tk_view *c, const void *bias, tk_dtype type_bias,
                           tk_activation activation) {
     const tk_view *offsets = tki_optional_argument(call, "bias", TKI_READ, bias, type_bias, 1, n);
@@ -67,15 +67,35 @@ tk_status tk_prepack(tk_context *ctx, tk_trans trans_b, int64_t k, int64_t n, co
                                                 TK_COMPUTE_FLOAT32, packed));
 }
 
+static tk_status multiply_packed(tk_context *ctx, tki_call *call, tk_trans trans_a, int64_t m,
+                                 double alpha, const void *a, tk_dtype type_a, int64_t lda,
+                                 tki_packed_operand b, double beta, void *c, tk_dtype type_c,
+                                 int64_t ldc, const void *bias, tk_activation activation) {
+    if (!tki_require_one_matrix(call, b.matrix)) return call->status;
+    tki_require_size(call, m);
+    const int64_t k = b.is_transposed ? b.matrix->n : b.matrix->k;
+    const int64_t n = b.is_transposed ? b.matrix->k : b.matrix->n;
+    const tk_view *left = tki_operand_argument(call, "a", trans_a, m, k, a, type_a, lda);
+    const tk_view *out = tki_matrix_argument(call, "c", TKI_WRITE, c, type_c, m, n, ldc);
+    return multiply(ctx, call, n, alpha, left, NULL, &b, beta, out, bias, type_c, activation);
+}
+
 tk_status tk_gemm_prepacked(tk_context *ctx, tk_trans trans_a, int64_t m, double alpha,
                             const void *a, tk_dtype type_a, int64_t lda, const tk_prepacked *b,
                             double beta, void *c, tk_dtype type_c, int64_t ldc, const void *bias,
                             tk_activation activation) {
     tki_call call;
     tki_begin(&call);
-    if (!tki_require_pointer(&call, b)) return call.status;
-    tki_require_size(&call, m);
-    const tk_view *left = tki_operand_argument(&call, "a", trans_a, m, b->k, a, type_a, lda);
-    const tk_view *out = tki_matrix_argument(&call, "c", TKI_WRITE, c, type_c, m, b->n, ldc);
-    return multiply(ctx, &call, b->n, alpha, left, NULL, b, beta, out, bias, type_c, activation);
+    return multiply_packed(ctx, &call, trans_a, m, alpha, a, type_a, lda,
+                           (tki_packed_operand){b, false}, beta, c, type_c, ldc, bias, activation);
+}
+
+tk_status tk_gemm_prepacked_transposed(tk_context *ctx, tk_trans trans_a, int64_t m, double alpha,
+                                       const void *a, tk_dtype type_a, int64_t lda,
+                                       const tk_prepacked *b, double beta, void *c, tk_dtype type_c,
+                                       int64_t ldc, const void *bias, tk_activation activation) {
+    tki_call call;
+    tki_begin(&call);
+    return multiply_packed(ctx, &call, trans_a, m, alpha, a, type_a, lda,
+                           (tki_packed_operand){b, true}, beta, c, type_c, ldc, bias, activation);
 }

@@ -1,6 +1,4 @@
 /* The public pointwise and row functions. */
-#include <math.h>
-
 #include "call.h"
 
 tk_status tk_activation_2d(tk_context *ctx, tk_activation activation, int64_t m, int64_t n,
@@ -42,8 +40,8 @@ tk_status tk_deactivation_2d(tk_context *ctx, tk_activation activation, int64_t 
                 "x is NULL, and y does not determine the slope of this %s",
                 tk_private_activation_name(activation.kind));
     if (!tki_accepts(&call)) return call.status;
-    return tki_finish(
-        &call, tk_private_activation_backward(ctx, activation, alpha, at, !x, grad, beta, out));
+    return tki_finish(&call, tk_private_activation_backward(ctx, activation, alpha, at, !x, grad,
+                                                            NULL, beta, out));
 }
 
 tk_status tk_elementwise_2d(tk_context *ctx, tk_op op, int64_t m, int64_t n, double alpha0,
@@ -92,8 +90,7 @@ tk_status tk_layer_norm(tk_context *ctx, int64_t m, int64_t n, const void *x, tk
     const tk_view *offsets = tki_optional_argument(&call, "bias", TKI_READ, bias, type_bias, 1, n);
     const tk_view *out =
         tki_matrix_argument(&call, "y", TKI_WRITE_IN_PLACE, y, type_y, m, n, stride_y);
-    tki_require(&call, eps >= 0 && isfinite(eps), TK_ERR_ARGUMENT,
-                "eps is negative or not finite: %g", eps);
+    tki_require_eps(&call, eps);
     if (!tki_accepts(&call)) return call.status;
     return tki_finish(&call, tk_private_layer_norm(ctx, in, scales, offsets, eps, out));
 }

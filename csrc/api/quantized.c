@@ -17,8 +17,8 @@ static bool require_format(tki_call *call, tk_format format) {
 }
 
 /* `rows` rows of k weights each. */
-static const tk_view *blocks_argument(tki_call *call, tki_access access, tk_format format,
-                                      int64_t rows, int64_t k, const void *blocks, int64_t stride) {
+static tk_view *blocks_argument(tki_call *call, tki_access access, tk_format format, int64_t rows,
+                                int64_t k, const void *blocks, int64_t stride) {
     int64_t row_bytes = 0;
     tki_require_size(call, k);
     if (require_format(call, format) &&
@@ -88,4 +88,44 @@ tk_status tk_prepack_quantized(tk_context *ctx, tk_format format, tk_compute com
     if (!tki_accepts(&call)) return call.status;
     return finish_quantizing(&call, "b", format,
                              tk_private_prepack(ctx, in, TK_F32, format, compute, packed));
+}
+
+tk_status tk_prepack_stack(tk_context *ctx, tk_format format, tk_compute compute, tk_trans trans_b,
+                           int64_t experts, int64_t k, int64_t n, const void *b, tk_dtype type_b,
+                           int64_t ldb, int64_t batch_stride_b, tk_dtype type_packed,
+                           tk_prepacked **packed) {
+    tki_call call;
+    tki_begin(&call);
+    tki_require_size(&call, experts);
+    tki_require_size(&call, k);
+    tki_require_size(&call, n);
+    if (format != TK_UNQUANTIZED) require_format(&call, format), type_packed = TK_F32;
+    tki_require_enum(&call, compute, TK_COMPUTE_FLOAT32, TK_ERR_ARGUMENT);
+    tki_require(&call, format || compute != TK_COMPUTE_INT8, TK_ERR_ARGUMENT,
+                "compute is TK_COMPUTE_INT8, which needs a format");
+    tki_require_enum(&call, type_packed, TK_BF16, TK_ERR_DTYPE);
+    tk_view *in = tki_operand_argument(&call, "b", trans_b, experts || trans_b ? k : 0,
+                                       experts || !trans_b ? n : 0, b, type_b, ldb);
+    tki_add_batch_axis(&call, in, experts, batch_stride_b);
+    tki_require_pointer(&call, packed);
+    if (!tki_accepts(&call)) return call.status;
+    in->shape[1] = k, in->shape[2] = n;
+    return finish_quantizing(&call, "b", format,
+                             tk_private_prepack(ctx, in, type_packed, format, compute, packed));
+}
+
+tk_status tk_prepack_stack_blocks(tk_context *ctx, tk_format format, tk_compute compute,
+                                  int64_t experts, int64_t k, int64_t n, const void *blocks,
+                                  int64_t stride_blocks, tk_prepacked **packed) {
+    tki_call call;
+    tki_begin(&call);
+    tki_require_size(&call, experts);
+    tki_require_size(&call, n);
+    const int64_t rows = tki_count(&call, "blocks", 2, (int64_t[]){experts, n});
+    tk_view *in = blocks_argument(&call, TKI_READ, format, rows, k, blocks, stride_blocks);
+    tki_require_enum(&call, compute, TK_COMPUTE_FLOAT32, TK_ERR_ARGUMENT);
+    tki_require_pointer(&call, packed);
+    if (!tki_accepts(&call)) return call.status;
+    tki_split_first_axis(in, experts, n);
+    return tki_finish(&call, tk_private_prepack_blocks(ctx, format, compute, k, in, packed));
 }

@@ -1,6 +1,4 @@
 /* The public functions that a language model uses around its products. */
-#include <math.h>
-
 #include "call.h"
 
 tk_status tk_gated_activation(tk_context *ctx, tk_activation activation, int64_t m, int64_t n,
@@ -33,8 +31,7 @@ tk_status tk_rms_norm(tk_context *ctx, int64_t m, int64_t n, const void *x, tk_d
         tki_optional_argument(&call, "weight", TKI_READ, weight, type_weight, 1, n);
     const tk_view *out =
         tki_matrix_argument(&call, "y", TKI_WRITE_IN_PLACE, y, type_y, m, n, stride_y);
-    tki_require(&call, eps >= 0 && isfinite(eps), TK_ERR_ARGUMENT,
-                "eps is negative or not finite: %g", eps);
+    tki_require_eps(&call, eps);
     if (!tki_accepts(&call)) return call.status;
     return tki_finish(&call, tk_private_rms_norm(ctx, in, scales, eps, out));
 }

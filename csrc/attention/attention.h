@@ -12,8 +12,18 @@ typedef struct {
 } tk_private_attention_options;
 
 /* The last three axes are heads, positions and features; a missing one has size 1. Those before
- * them broadcast to out's. `mask` is NULL, or broadcasts to (..., heads, queries, keys). */
-TK_API tk_status tk_private_attention(tk_context *ctx, const tk_view *q, const tk_view *k,
-                                      const tk_view *v, const tk_view *mask,
-                                      const tk_private_attention_options *options,
+ * them broadcast to the result's. `mask` is NULL, or broadcasts to (..., heads, queries, keys).
+ * `sinks` is NULL, or has a value for each head on its last axis. */
+typedef struct {
+    const tk_view *q, *k, *v, *mask, *sinks;
+    tk_private_attention_options options;
+} tk_private_attention_inputs;
+
+TK_API tk_status tk_private_attention(tk_context *ctx, const tk_private_attention_inputs *inputs,
                                       const tk_view *out);
+
+/* The gradients have all of dy's batch axes. */
+TK_API tk_status tk_private_attention_backward(tk_context *ctx,
+                                               const tk_private_attention_inputs *inputs,
+                                               const tk_view *dy, const tk_view *dq,
+                                               const tk_view *dk, const tk_view *dv);

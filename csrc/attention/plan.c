@@ -2,7 +2,7 @@
  *
  * A task is some whole tiles. Where tiles are too few to keep the threads busy, as in decoding, a
  * task is some segments of keys instead: each segment's sums are kept, and then merged in order. */
-#include <float.h>
+
 #include <math.h>
 
 #include "tile.h"
@@ -12,6 +12,7 @@ enum { KEPT_BYTES_PER_THREAD = 4 << 20 };
 typedef struct {
     tki_attention call;
     int64_t tiles, tasks;
+    atomic_bool clears_values; /* once one tile has had to, the rest start out so */
 
     /* For keys that are shared out: each tile has `segments` states, from `first_key` on. */
     int64_t first_key, segments, state_bytes;
@@ -19,13 +20,15 @@ typedef struct {
 } attention_job;
 
 static void run_tiles(void *argument, int64_t task, tki_arena scratch) {
-    const attention_job *job = argument;
+    attention_job *job = argument;
     tki_attention_tile tile;
     tki_take_tile_buffers(&tile, &job->call, &scratch);
     TKI_FOR (number, tki_part(job->tiles, job->tasks, task)) {
         tki_place_tile(&tile, number);
+        const bool knew = tile.clears_values = atomic_load(&job->clears_values);
         tki_attend_all(&tile);
         tki_finish_tile(&tile);
+        if (tile.clears_values && !knew) atomic_store(&job->clears_values, true);
     }
 }
 
@@ -37,7 +40,8 @@ static tki_attended kept_state(const attention_job *job, int64_t unit) {
 static int64_t key_of_segment(const attention_job *job, const tki_attention_tile *tile,
                               int64_t segment) {
     const int64_t key = job->first_key + segment * TKI_KEY_SEGMENT;
-    return key >= tki_segment_start(tile->first_key) && key < tile->end_key ? key : -1;
+    return key >= tki_segment_start(tile->visible.keys.first) && key < tile->visible.keys.end ? key
+                                                                                              : -1;
 }
 
 static void run_segments(void *argument, int64_t task, tki_arena scratch) {
@@ -69,43 +73,11 @@ static void merge_segments(void *argument, int64_t number, tki_arena scratch) {
         if (is_first)
             tile.state = next;
         else
-            tile.form->merge(&tile.rows, &tile.state, &next);
+            tile.form->merge(&tile.queries, &tile.state, &next);
         is_first = false;
     }
     if (is_first) tki_attend_all(&tile);
     tki_finish_tile(&tile);
-}
-
-static void describe(tki_attention *call) {
-    call->key_heads = tki_size_from_end(call->k, 2);
-    call->group_heads = tki_size_from_end(call->q, 2) / call->key_heads;
-    call->groups = call->key_heads;
-    for (int back = 3; back < call->out->rank; back++)
-        call->groups *= tki_size_from_end(call->out, back);
-    call->queries = tki_size_from_end(call->q, 1);
-    call->keys = tki_size_from_end(call->k, 1);
-    call->depth = tki_size_from_end(call->k, 0);
-    call->width = tki_size_from_end(call->v, 0);
-    /* So that the cap and its inverse are both finite. No weight can tell the difference. */
-    const double least = call->kernels->type == TK_F32 ? FLT_MIN : DBL_MIN;
-    if (call->options.softcap != 0)
-        call->options.softcap = fmin(fmax(call->options.softcap, least), 1 / least);
-
-    const tki_attention_kernels *forms = call->kernels->attention;
-    const int64_t rows = call->queries * call->group_heads;
-    call->form = rows <= forms->few.most_rows ? &forms->few : &forms->many;
-    call->tile_rows = tki_min(rows, call->form->most_rows);
-    call->tiles_in_group = tki_ceil_div(rows, call->tile_rows);
-}
-
-/* Reading a key costs about as much as multiplying it by a few rows. */
-static double tile_nanoseconds(const tki_attention *call) {
-    double keys = (double)call->keys;
-    if (call->options.causal) keys -= (double)tki_min(call->queries, call->keys) / 2;
-    if (call->options.window) keys = fmin(keys, (double)call->options.window + TKI_KEY_SEGMENT);
-    const double features = (double)call->depth + (double)call->width + 16;
-    return tki_product_nanoseconds(call->kernels,
-                                   (keys + 16) * features * (double)(call->tile_rows + 8));
 }
 
 static void consider_sharing_keys(attention_job *job, int threads) {
@@ -120,23 +92,24 @@ static void consider_sharing_keys(attention_job *job, int threads) {
     const int64_t segments = tki_ceil_div(call->keys - job->first_key, TKI_KEY_SEGMENT);
     const double bytes = (double)segments * (double)job->tiles * (double)state.used;
     /* With many rows the sums are as large as the keys, and pay only if threads would idle. */
-    const bool pays = call->form->loads_vectors || 2 * job->tiles <= threads;
+    const bool pays = tki_form_for(call)->loads_vectors || 2 * job->tiles <= threads;
     if (segments < 2 || !pays || bytes > (double)threads * KEPT_BYTES_PER_THREAD) return;
     job->segments = segments;
     job->state_bytes = state.used;
 }
 
-tk_status tk_private_attention(tk_context *ctx, const tk_view *q, const tk_view *k,
-                               const tk_view *v, const tk_view *mask,
-                               const tk_private_attention_options *options, const tk_view *out) {
+tk_status tk_private_attention(tk_context *ctx, const tk_private_attention_inputs *in,
+                               const tk_view *out) {
     if (tki_is_empty(out)) return TK_OK;
     TKI_TEAM(team, ctx);
-    const bool f64 = tki_is_f64(q) || tki_is_f64(k) || tki_is_f64(v) || tki_is_f64(out);
-    attention_job job = {{tki_kernels_for(f64), NULL, q, k, v, mask, out, *options}};
-    describe(&job.call);
+    const bool f64 = tki_is_f64(in->q) || tki_is_f64(in->k) || tki_is_f64(in->v) || tki_is_f64(out);
+    attention_job job = {
+        {tki_kernels_for(f64), in->q, in->k, in->v, in->mask, in->sinks, out, in->options}};
+    tki_describe_attention(&job.call);
+    tki_cut_groups(&job.call, tki_form_for(&job.call)->most_rows);
     job.tiles = job.call.groups * job.call.tiles_in_group;
 
-    const double nanoseconds = tile_nanoseconds(&job.call) * (double)job.tiles;
+    const double nanoseconds = tki_tile_nanoseconds(&job.call) * (double)job.tiles;
     int threads = tki_threads_for(team, nanoseconds);
     consider_sharing_keys(&job, threads);
     const int64_t units = job.tiles * tki_max(job.segments, 1);

@@ -31,8 +31,9 @@ static void choose_tile_slabs(tki_gemm *g) {
     bool seldom_read = g->n <= 2 * kernels->gemm->tile_columns &&
                        g->a.row_stride == kernels->size && g->a.column_stride % 1024 != 0;
     if (g->a.type == kernels->type && (small || seldom_read)) g->stages_a = false;
-    g->slab_depth =
-        g->prepacked ? g->prepacked->kernel.slab_depth : tki_slab_depth(kernels, g->k, false);
+    g->slab_depth = g->prepacked && g->method != TKI_B_TRANSPOSED
+                        ? g->prepacked->kernel.slab_depth
+                        : tki_slab_depth(kernels, g->k, false);
     const int64_t step =
         g->column_unit * (g->m <= 2 ? tki_ceil_div(8 * kernels->lanes, g->column_unit) : 1);
     if (g->n <= step) {
@@ -52,8 +53,11 @@ static void choose_slabs(tki_gemm *g) {
     const tki_kernels *kernels = g->kernels;
     g->row_unit = kernels->gemm->tile_rows;
     g->column_unit = kernels->gemm->tile_columns;
-    if (g->prepacked && g->prepacked->kernel.plain_panels)
+    if (tki_reads_plain_panels(g))
         g->column_unit = tki_max(g->prepacked->kernel.panel_columns, g->column_unit);
+    /* A prepacked matrix unpacks whole spans of its rows. */
+    while (g->method == TKI_B_TRANSPOSED && g->column_unit % TKI_SPAN)
+        g->column_unit += kernels->gemm->tile_columns;
     g->stages_c = !tki_is_ready(kernels, g->c);
     g->stages_a = g->k && !tki_is_ready(kernels, g->a);
     if (g->method == TKI_STREAMED || g->method == TKI_NO_SUMS) {
@@ -90,9 +94,10 @@ static double cost_of_cut(const tki_gemm *g, int64_t row_parts, int64_t column_p
     const int64_t widest = longest_part(g->n, g->column_unit, column_parts);
     const double rows = (double)longest_part(g->m, g->row_unit, row_parts),
                  columns = (double)widest;
-    const double b_cost = g->method == TKI_B_COPIED || g->method == TKI_B_WIDENED
-                              ? TKI_PIECE_COST.copied
-                              : TKI_PIECE_COST.read_b;
+    const double b_cost =
+        g->method == TKI_B_COPIED || g->method == TKI_B_WIDENED || g->method == TKI_B_TRANSPOSED
+            ? TKI_PIECE_COST.copied
+            : TKI_PIECE_COST.read_b;
     const double a_cost = (g->stages_a ? TKI_PIECE_COST.copied : 0) +
                           TKI_PIECE_COST.reread_a * (double)tki_ceil_div(widest, g->slab_columns);
     const double c_cost =
@@ -181,13 +186,14 @@ static void lay_out_scratch(tki_gemm *g) {
         break;
     case TKI_B_IN_SLICES: sums = rows * padded; /* fall through */
     case TKI_B_IN_PLACE: b_elements = g->n % g->kernels->lanes ? depth * g->column_unit : 0; break;
+    case TKI_B_TRANSPOSED: sums = g->column_unit * tki_spread(depth); /* fall through */
     case TKI_B_COPIED:
     case TKI_B_WIDENED:
         b_elements = depth * tki_min(g->slab_columns, columns + g->column_unit);
         break;
     default: break;
     }
-    g->sizes = (tki_piece_sizes){g->stages_a ? rows * (depth + 32) : 0, b_elements,
+    g->sizes = (tki_piece_sizes){g->stages_a ? rows * tki_spread(depth) : 0, b_elements,
                                  g->stages_c ? area : 0, g->has_bias ? columns : 0, sums};
     tki_arena sizing = {0};
     tki_take_piece_buffers(&sizing, g);

@@ -28,7 +28,7 @@ void tki_gemm_run(const tki_gemm *plan, tki_team *team, tki_gemm_data data, char
 }
 
 tk_status tk_private_gemm(tk_context *ctx, const tk_view *a, const tk_view *b,
-                          const tk_prepacked *packed_b, const tk_view *bias,
+                          const tki_packed_operand *packed_b, const tk_view *bias,
                           tk_activation activation, double alpha, double beta, const tk_view *out) {
     TKI_TEAM(team, ctx);
     tki_gemm gemm;
@@ -43,13 +43,21 @@ tk_status tk_private_gemm(tk_context *ctx, const tk_view *a, const tk_view *b,
 }
 
 const char *tk_private_gemm_method(tk_context *ctx, const tk_view *a, const tk_view *b,
-                                   const tk_prepacked *packed_b, const tk_view *out,
+                                   const tki_packed_operand *packed_b, const tk_view *out,
                                    bool *cuts_depth) {
     static const char *const NAMES[] = {
-        [TKI_NO_SUMS] = "no sums", [TKI_B_IN_PLACE] = "in place",   [TKI_B_IN_SLICES] = "slices",
-        [TKI_B_COPIED] = "copied", [TKI_B_PREPACKED] = "prepacked", [TKI_B_WIDENED] = "widened",
-        [TKI_SMALL] = "small",     [TKI_TINY] = "across",           [TKI_STREAMED] = "streamed",
-        [TKI_DOTS] = "dots",       [TKI_PREPARED] = "prepared",
+        [TKI_NO_SUMS] = "no sums",
+        [TKI_B_IN_PLACE] = "in place",
+        [TKI_B_IN_SLICES] = "slices",
+        [TKI_B_COPIED] = "copied",
+        [TKI_B_PREPACKED] = "prepacked",
+        [TKI_B_WIDENED] = "widened",
+        [TKI_B_TRANSPOSED] = "transposed",
+        [TKI_SMALL] = "small",
+        [TKI_TINY] = "across",
+        [TKI_STREAMED] = "streamed",
+        [TKI_DOTS] = "dots",
+        [TKI_PREPARED] = "prepared",
     };
     TKI_TEAM(team, ctx);
     tki_gemm gemm;

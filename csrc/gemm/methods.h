@@ -29,6 +29,14 @@ static inline tki_matrix tki_only_panel(const tk_prepacked *b) {
     return tki_dense(b->kernel.plain_panels(b, 0, 0), b->type, b->kernel.panel_columns);
 }
 
+static inline bool tki_reads_plain_panels(const tki_gemm *g) {
+    return g->prepacked && g->prepacked->kernel.plain_panels && g->method != TKI_B_TRANSPOSED;
+}
+
+/* A stride for staged rows, up to 31 more than their length: an odd number of cache lines spreads
+ * the rows over the cache's sets. */
+static inline int64_t tki_spread(int64_t length) { return tki_round_up(length, 16) | 16; }
+
 void tki_plan_prepared(tki_gemm *g, tki_team *team);
 void tki_run_prepared(const tki_gemm *g, tki_team *team);
 

@@ -90,10 +90,11 @@ static tki_gemm_method choose_method(tki_gemm *g) {
 }
 
 void tki_gemm_plan(tki_gemm *g, tki_team *team, bool f64, const tk_view *a, const tk_view *b,
-                   const tk_prepacked *packed_b, const tk_view *bias, tk_activation activation,
-                   double alpha, double beta, const tk_view *out) {
-    const tki_isa *isa = packed_b ? packed_b->isa : tki_current_isa();
-    f64 |= tki_is_f64(a) || tki_is_f64(out) || (packed_b ? packed_b->type : b->type) == TK_F64;
+                   const tki_packed_operand *packed_b, const tk_view *bias,
+                   tk_activation activation, double alpha, double beta, const tk_view *out) {
+    const tki_isa *isa = packed_b ? packed_b->matrix->isa : tki_current_isa();
+    f64 |=
+        tki_is_f64(a) || tki_is_f64(out) || (packed_b ? packed_b->matrix->type : b->type) == TK_F64;
     g->kernels = f64 ? isa->f64 : isa->f32;
     g->m = tki_size_from_end(out, 1);
     g->n = tki_size_from_end(out, 0);
@@ -102,7 +103,8 @@ void tki_gemm_plan(tki_gemm *g, tki_team *team, bool f64, const tk_view *a, cons
     g->b = b ? tki_matrix_of(b) : (tki_matrix){0};
     g->c = tki_matrix_of(out);
     g->bias = bias ? tki_matrix_of(bias) : (tki_matrix){0};
-    g->prepacked = g->k ? packed_b : NULL;
+    g->prepacked = g->k && packed_b ? packed_b->matrix : NULL;
+    g->packed_column = packed_b ? packed_b->first_column : 0;
     g->alpha = g->k ? alpha : 0;
     g->beta = beta;
     g->activation = activation;
@@ -114,7 +116,7 @@ void tki_gemm_plan(tki_gemm *g, tki_team *team, bool f64, const tk_view *a, cons
     if (g->is_empty) return;
 
     gather_batch(g, a, b, out);
-    g->method = choose_method(g);
+    g->method = g->prepacked && packed_b->is_transposed ? TKI_B_TRANSPOSED : choose_method(g);
     if (g->method == TKI_PREPARED)
         tki_plan_prepared(g, team);
     else if (g->method == TKI_SMALL)

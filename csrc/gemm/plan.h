@@ -12,14 +12,15 @@
 
 typedef enum {
     TKI_NO_SUMS, /* k is 0, which leaves the epilogue */
-    /* One chain. The first five run the register tile, and differ in where it finds b. */
-    TKI_B_IN_PLACE,  /* small enough to read where it lies */
-    TKI_B_IN_SLICES, /* read where it lies, a few rows at a time, by few rows of a */
-    TKI_B_COPIED,    /* copied into panels, a slab at a time */
-    TKI_B_PREPACKED, /* in panels that the kernel reads */
-    TKI_B_WIDENED,   /* in panels of another type or format, converted a slab at a time */
-    TKI_SMALL,       /* small products, on a tile one vector wide */
-    TKI_TINY,        /* many tiny products, one in each lane */
+    /* One chain. The first six run the register tile, and differ in where it finds b. */
+    TKI_B_IN_PLACE,   /* small enough to read where it lies */
+    TKI_B_IN_SLICES,  /* read where it lies, a few rows at a time, by few rows of a */
+    TKI_B_COPIED,     /* copied into panels, a slab at a time */
+    TKI_B_PREPACKED,  /* in panels that the kernel reads */
+    TKI_B_WIDENED,    /* in panels of another type or format, converted a slab at a time */
+    TKI_B_TRANSPOSED, /* the transpose of a prepacked matrix, likewise */
+    TKI_SMALL,        /* small products, on a tile one vector wide */
+    TKI_TINY,         /* many tiny products, one in each lane */
     /* A chain for each lane. */
     TKI_STREAMED, /* a is one row, so b is read once */
     TKI_DOTS,     /* b has too few columns to fill a vector */
@@ -37,6 +38,7 @@ typedef struct {
     int64_t m, n, k;
     tki_matrix a, b, c, bias;
     const tk_prepacked *prepacked;
+    int64_t packed_column; /* where in it, or in its transpose, column 0 of b is */
     double alpha, beta;
     tk_activation activation;
     int batch_rank;
@@ -69,8 +71,8 @@ typedef struct {
 /* Takes the arguments of tk_private_gemm. Arithmetic is float64 if `f64` or if they ask for it.
  * The plan is of their shapes, types and strides: it never looks at their data. */
 void tki_gemm_plan(tki_gemm *gemm, tki_team *team, bool f64, const tk_view *a, const tk_view *b,
-                   const tk_prepacked *packed_b, const tk_view *bias, tk_activation activation,
-                   double alpha, double beta, const tk_view *out);
+                   const tki_packed_operand *packed_b, const tk_view *bias,
+                   tk_activation activation, double alpha, double beta, const tk_view *out);
 
 /* Where the operands are. The bias is optional, and there is no b if it is prepacked. */
 typedef struct {

@@ -93,8 +93,8 @@ static void multiply_part(void *argument, int64_t task, tki_arena scratch) {
         const int64_t columns = tki_min(step, part.end - left),
                       panels = tki_ceil_div(columns, width);
         kernel->multiply(g->prepacked, tki_length(rows),
-                         job->prepared + rows.first * kernel->row_bytes, left, panels,
-                         (tki_rows){b.sums, panels * width});
+                         job->prepared + rows.first * kernel->row_bytes, g->packed_column + left,
+                         panels, (tki_rows){b.sums, panels * width});
         finish_rows(g, &b, job->first_row + rows.first, tki_length(rows), left, columns,
                     tki_dense(b.sums, TK_F32, panels * width));
     }
@@ -105,7 +105,8 @@ static double nanoseconds_of(const tki_gemm *g, int64_t rows) {
     const double outputs = (double)rows * (double)g->n;
     return tki_product_nanoseconds(b->isa->f32, outputs * (double)g->k) *
                TKI_SHARE_OF_FMA_TIME[b->kernel.units] +
-           TKI_TIME.streamed_byte * (double)tk_prepacked_bytes(b) +
+           TKI_TIME.streamed_byte * (double)tki_ceil_div(g->n, b->kernel.panel_columns) *
+               (double)b->kernel.panel_bytes +
            outputs * 4 * tki_pointwise_nanoseconds_per_byte(g->kernels, g->activation);
 }
 
@@ -133,7 +134,7 @@ static void run_round(round_job *job, tki_team *team) {
     job->num_tasks = tki_tasks_for(preparers.threads, strips);
     tki_run_pass(team, preparers, job->num_tasks, prepare_rows, job);
 
-    const int64_t panels = g->prepacked->num_panels;
+    const int64_t panels = tki_ceil_div(g->n, job->kernel->panel_columns);
     const double worthwhile = nanoseconds_of(g, job->rows) / TKI_TIME.prepared_task / threads;
     const int64_t tasks =
         tki_tasks_for(threads, threads * (worthwhile < 16 ? 1 + (int64_t)worthwhile : 16));

@@ -24,11 +24,25 @@ static void widen_slab(const tki_gemm *g, int64_t top, int64_t depth, int64_t fi
     }
 }
 
+/* A few of the matrix's rows at a time are unpacked, and are then the columns of some panels. */
+static void transpose_slab(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t depth,
+                           int64_t first, int64_t columns) {
+    const tki_kernels *kernels = g->kernels;
+    const tk_prepacked *b = g->prepacked;
+    const tki_matrix rows = tki_dense(p->buffers.sums, kernels->type, tki_spread(depth));
+    for (int64_t done = 0; done < columns; done += g->column_unit) {
+        const int64_t count = tki_min(g->column_unit, columns - done);
+        b->kernel.unpack_b(b, (tki_region){first + done, top, count, depth}, rows, (tki_arena){0});
+        tki_fill_panels(kernels, depth, count, tki_transposed(rows), kernels->gemm->tile_columns,
+                        kernels->type, p->buffers.b + done * depth * kernels->size);
+    }
+}
+
 /* Points the product at the panels of a slab of prepacked b, and at the slab after it. */
 static void find_prepacked(const tki_gemm *g, const tki_piece *p, int64_t top, int64_t left,
                            tki_product *product) {
     const tk_prepacked *b = g->prepacked;
-    product->b = b->kernel.plain_panels(b, top, p->first_column + left);
+    product->b = b->kernel.plain_panels(b, top, g->packed_column + p->first_column + left);
     product->b_type = b->type;
     left += product->columns;
     if (left == p->columns) left = 0, top += product->depth;
@@ -37,7 +51,7 @@ static void find_prepacked(const tki_gemm *g, const tki_piece *p, int64_t top, i
     if (top == g->k) top = 0, column += p->columns;
     if (column >= g->n) return;
     int64_t depth = tki_min(g->slab_depth, g->k - top);
-    product->upcoming = b->kernel.plain_panels(b, top, column);
+    product->upcoming = b->kernel.plain_panels(b, top, g->packed_column + column);
     product->upcoming_bytes = depth * tki_min(columns, g->n - column) * tki_type_size(b->type);
 }
 
@@ -48,10 +62,13 @@ static void provide_panels(const tki_gemm *g, const tki_piece *p, int64_t top, i
     char *buffer = p->buffers.b;
     product->b_panel_stride = product->depth * width;
     product->b_depth_stride = width;
-    if (g->prepacked && g->prepacked->kernel.plain_panels) find_prepacked(g, p, top, left, product);
+    const int64_t first = g->packed_column + p->first_column + left;
+    if (tki_reads_plain_panels(g)) find_prepacked(g, p, top, left, product);
     if (g->method == TKI_B_PREPACKED) return;
     if (g->method == TKI_B_WIDENED)
-        widen_slab(g, top, product->depth, p->first_column + left, product->columns, buffer);
+        widen_slab(g, top, product->depth, first, product->columns, buffer);
+    else if (g->method == TKI_B_TRANSPOSED)
+        transpose_slab(g, p, top, product->depth, first, product->columns);
     else
         tki_fill_panels(kernels, product->depth, product->columns, tki_at(p->b, top, left), width,
                         kernels->type, buffer);
@@ -63,9 +80,7 @@ static void provide_a(const tki_gemm *g, const tki_piece *p, int64_t top, tki_pr
     const tki_kernels *kernels = g->kernels;
     tki_matrix a = tki_at(p->a, 0, top);
     if (g->stages_a) {
-        /* An odd number of cache lines a row spreads the rows over the cache's sets. */
-        tki_matrix staged =
-            tki_dense(p->buffers.a, kernels->type, tki_round_up(product->depth, 16) | 16);
+        tki_matrix staged = tki_dense(p->buffers.a, kernels->type, tki_spread(product->depth));
         tki_move_matrix(kernels, p->rows, product->depth, a, staged);
         a = staged;
     }

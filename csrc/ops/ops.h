@@ -15,7 +15,8 @@ TK_API tk_status tk_private_activation(tk_context *ctx, tk_activation activation
                                        const tk_view *out);
 TK_API tk_status tk_private_activation_backward(tk_context *ctx, tk_activation activation,
                                                 double alpha, const tk_view *x_or_y, bool is_y,
-                                                const tk_view *dy, double beta, const tk_view *out);
+                                                const tk_view *dy, const tk_view *gate, double beta,
+                                                const tk_view *out);
 TK_API tk_status tk_private_elementwise(tk_context *ctx, tk_op op, double alpha0, const tk_view *x0,
                                         double alpha1, const tk_view *x1, double beta,
                                         const tk_view *out);
@@ -26,6 +27,19 @@ TK_API tk_status tk_private_layer_norm(tk_context *ctx, const tk_view *x, const 
                                        const tk_view *bias, double eps, const tk_view *out);
 TK_API tk_status tk_private_rms_norm(tk_context *ctx, const tk_view *x, const tk_view *weight,
                                      double eps, const tk_view *out);
+/* dy, x and dx have one shape. dweight and dbias are NULL, or packed rows of dx's type. */
+TK_API tk_status tk_private_softmax_backward(tk_context *ctx, const tk_view *dy, const tk_view *y,
+                                             const tk_view *dx);
+TK_API tk_status tk_private_norm_backward(tk_context *ctx, bool centers, const tk_view *dy,
+                                          const tk_view *x, const tk_view *weight, double eps,
+                                          const tk_view *dx, const tk_view *dweight,
+                                          const tk_view *dbias);
+/* labels and losses are packed, with an element for each row. grad may be NULL. A bad label is
+ * TK_ERR_BOUNDS. */
+TK_API tk_status tk_private_cross_entropy(tk_context *ctx, const tk_view *logits,
+                                          const void *labels, tk_index_type index_type,
+                                          const tk_view *losses, double alpha, const tk_view *grad);
+
 /* cos and sin have one length of last axis, at most half of x's. Their other axes broadcast. */
 TK_API tk_status tk_private_rotary(tk_context *ctx, const tk_view *x, const tk_view *cos,
                                    const tk_view *sin, bool interleaved, const tk_view *out);

@@ -8,7 +8,8 @@ enum { STAGED_TILE = 2048, CROSSING_TILE = 4096, LODGED_TILE = 16384, DIRECT_TIL
 /* Rows shorter than this would leave lanes idle, so they are staged end to end, as one. */
 enum { SHORT_ROW = 32 };
 
-enum { OPERANDS = 3 };
+/* The result, two inputs, and the gate of a gradient, which multiplies the second input. */
+enum { OPERANDS = 4, GATE = 3 };
 
 typedef struct {
     const tki_kernels *kernels;
@@ -40,7 +41,7 @@ static void run_tile(void *argument, const tki_tile *tile, tki_arena scratch) {
     const pointwise_job *job = argument;
     const tki_kernels *kernels = job->kernels;
     tki_pointwise operands = job->scales;
-    tki_rows *rows[] = {&operands.out, &operands.first, &operands.second};
+    tki_rows gate = {0}, *rows[] = {&operands.out, &operands.first, &operands.second, &gate};
     for (int i = 1; i < job->num_operands; i++) {
         if (i == job->lodger)
             tki_move_matrix(kernels, tile->rows, tile->columns, tile->operands[i],
@@ -58,6 +59,13 @@ static void run_tile(void *argument, const tki_tile *tile, tki_arena scratch) {
     operands.rows = job->flattens ? 1 : tile->rows;
     operands.columns = job->flattens ? tile->rows * tile->columns : tile->columns;
     operands.first_repeats = job->repeats[1], operands.second_repeats = job->repeats[2];
+    if (job->num_operands > GATE) {
+        const tki_rows product = {tki_take(&scratch, 1, job->buffer_bytes), operands.columns};
+        kernels->pointwise->combine(
+            &(tki_pointwise){operands.rows, operands.columns, product, operands.second, gate, 1, 1},
+            TK_MUL);
+        operands.second = product;
+    }
     if (job->combines)
         kernels->pointwise->combine(&operands, job->op);
     else
@@ -89,7 +97,9 @@ static void run_half_tile(void *argument, const tki_tile *tile, tki_arena scratc
 static bool runs_on_halves(const pointwise_job *job, const tki_walk *walk) {
     const tki_pointwise *s = &job->scales;
     const tk_dtype type = walk->first_tile[0].type;
-    if (tki_type_size(type) != 2 || !job->kernels->pointwise->combine_halves) return false;
+    if (tki_type_size(type) != 2 || job->num_operands > GATE ||
+        !job->kernels->pointwise->combine_halves)
+        return false;
     if (s->first_scale != 1 || s->beta != 0 || tki_walk_columns(walk) < SHORT_ROW) return false;
     for (int i = 0; i < job->num_operands; i++) {
         const tki_matrix m = walk->first_tile[i];
@@ -103,8 +113,8 @@ static bool runs_on_halves(const pointwise_job *job, const tki_walk *walk) {
 static bool needs_float64(const pointwise_job *job, const tk_view *const views[OPERANDS]) {
     const tki_pointwise *s = &job->scales;
     return tki_is_f64(views[0]) || tki_is_f64(views[1]) || tki_is_f64(views[2]) ||
-           !tki_fits_float32(s->first_scale) || !tki_fits_float32(s->second_scale) ||
-           !tki_fits_float32(s->beta) ||
+           tki_is_f64(views[GATE]) || !tki_fits_float32(s->first_scale) ||
+           !tki_fits_float32(s->second_scale) || !tki_fits_float32(s->beta) ||
            (tk_private_activation_has_parameter(job->activation.kind) &&
             !tki_fits_float32(job->activation.parameter));
 }
@@ -146,7 +156,7 @@ static bool plan_staging(pointwise_job *job, const tki_walk *walk) {
         job->staged[i] = job->repeats[i] ? m.type != job->kernels->type : !is_ready;
     }
     if (walk->crosses && (job->lodger = lodger_for(job, walk))) job->staged[job->lodger] = false;
-    return job->staged[0] || job->staged[1] || job->staged[2];
+    return job->staged[0] || job->staged[1] || job->staged[2] || job->num_operands > GATE;
 }
 
 static int64_t tile_area(const pointwise_job *job, const tki_walk *walk, bool stages, int threads) {
@@ -158,10 +168,10 @@ static int64_t tile_area(const pointwise_job *job, const tki_walk *walk, bool st
 }
 
 static tk_status run(tki_team *team, pointwise_job *job, const tk_view *out, const tk_view *first,
-                     const tk_view *second) {
-    const tk_view *views[] = {out, first, second};
+                     const tk_view *second, const tk_view *gate) {
+    const tk_view *views[] = {out, first, second, gate};
     tki_walk walk;
-    job->num_operands = second ? 3 : 2;
+    job->num_operands = gate ? 4 : second ? 3 : 2;
     tki_walk_plan(&walk, job->num_operands, views, false);
     if (walk.elements == 0) return TK_OK;
     job->kernels = tki_kernels_for(needs_float64(job, views));
@@ -176,7 +186,8 @@ static tk_status run(tki_team *team, pointwise_job *job, const tk_view *out, con
     tki_walk_cut_area(&walk, area);
     job->buffer_bytes = area * size;
     tki_workers workers;
-    if (!tki_acquire_workers(&workers, threads, stages ? OPERANDS * job->buffer_bytes : 0))
+    if (!tki_acquire_workers(&workers, threads,
+                             stages ? (job->num_operands + (gate != NULL)) * job->buffer_bytes : 0))
         return TK_ERR_MEMORY;
     tki_walk_run(team, workers, &walk, on_halves ? run_half_tile : run_tile, job);
     tki_release_workers(workers);
@@ -190,17 +201,17 @@ tk_status tk_private_activation(tk_context *ctx, tk_activation activation, doubl
     pointwise_job job = {.scales = {.first_scale = alpha, .beta = beta},
                          .activation = activation,
                          .part = gate ? TKI_GATED_VALUE : TKI_VALUE};
-    return run(team, &job, out, x, gate);
+    return run(team, &job, out, x, gate, NULL);
 }
 
 tk_status tk_private_activation_backward(tk_context *ctx, tk_activation activation, double alpha,
                                          const tk_view *x_or_y, bool is_y, const tk_view *dy,
-                                         double beta, const tk_view *out) {
+                                         const tk_view *gate, double beta, const tk_view *out) {
     TKI_TEAM(team, ctx);
     pointwise_job job = {.scales = {.first_scale = alpha, .beta = beta},
                          .activation = activation,
                          .part = is_y ? TKI_SLOPE_FROM_Y : TKI_SLOPE_FROM_X};
-    return run(team, &job, out, x_or_y, dy);
+    return run(team, &job, out, x_or_y, dy, gate);
 }
 
 tk_status tk_private_elementwise(tk_context *ctx, tk_op op, double alpha0, const tk_view *x0,
@@ -210,7 +221,7 @@ tk_status tk_private_elementwise(tk_context *ctx, tk_op op, double alpha0, const
     pointwise_job job = {.scales = {.first_scale = alpha0, .second_scale = alpha1, .beta = beta},
                          .combines = true,
                          .op = op};
-    return run(team, &job, out, x0, x1);
+    return run(team, &job, out, x0, x1, NULL);
 }
 
 static const tki_activation_info *info_of(tk_activation_kind kind) {

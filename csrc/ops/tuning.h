@@ -38,12 +38,14 @@ static const struct {
     double piece_task, prepared_task, attention_task;
 
     double operand_byte, streamed_byte, batch_item, small_item, across_element, prepared_value;
-    double prepacked_byte, checked_value, quantized_weight, dequantized_weight, moved_weight;
+    double prepacked_byte, checked_value, quantized_weight, dequantized_weight, moved_weight,
+        taken_weight;
     double merged_attention_byte, reduced_value;
 
     double cheap_byte, costly_byte, crossing_byte; /* of pointwise functions; the last is extra */
     double copied_byte, transposed_byte, gathered_byte;
     double softmax_byte, layer_norm_byte, rms_norm_byte, rotary_byte, searched_byte, winner;
+    double row_gradient_byte;
 
     double basis_value, checked_pseudo, finite_check, graph_edge, listed_edge, sorted_term;
     double slot_term, slot_channel, gathered_term, gathered_channel, message_term, weight_row;
@@ -65,6 +67,7 @@ static const struct {
     .quantized_weight = 1,
     .dequantized_weight = 0.4,
     .moved_weight = 0.2,
+    .taken_weight = 2,
     .merged_attention_byte = 0.1,
     .reduced_value = 0.2,
 
@@ -80,6 +83,7 @@ static const struct {
     .rotary_byte = 0.08,
     .searched_byte = 0.02,
     .winner = 15,
+    .row_gradient_byte = 0.15,
 
     .basis_value = 0.5,
     .checked_pseudo = 0.15,

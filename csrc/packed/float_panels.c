@@ -51,12 +51,20 @@ static void pack_b(const tk_prepacked *b, tki_region r, tki_matrix from, tki_are
 }
 
 static void unpack_b(const tk_prepacked *b, tki_region r, tki_matrix to, tki_arena scratch) {
-    const int64_t width = b->kernel.panel_columns;
+    const int64_t width = b->kernel.panel_columns, slab = b->kernel.slab_depth;
     (void)scratch;
-    for (int64_t column = 0; column < r.columns; column += width)
-        tki_move_matrix(kernels_between(b, to.type), r.depth, tki_min(width, r.columns - column),
-                        tki_dense(plain_panels(b, r.top, r.left + column), b->type, width),
-                        tki_at(to, 0, column));
+    for (int64_t row = 0, rows; row < r.depth; row += rows) {
+        const int64_t down = (r.top + row) % slab;
+        rows = tki_min(slab - down, r.depth - row);
+        for (int64_t column = 0, columns; column < r.columns; column += columns) {
+            const int64_t across = (r.left + column) % width;
+            const char *panel = plain_panels(b, r.top + row - down, r.left + column - across);
+            columns = tki_min(width - across, r.columns - column);
+            tki_move_matrix(kernels_between(b, to.type), rows, columns,
+                            tki_at(tki_dense(panel, b->type, width), down, across),
+                            tki_at(to, row, column));
+        }
+    }
 }
 
 bool tki_describe_float_panels(const tk_prepacked *b, const void *loops,

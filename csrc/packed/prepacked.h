@@ -33,8 +33,8 @@ typedef struct {
     /* A region starts at a panel, and is one slab, rounded up to the depth_step. Only a quantised
      * matrix has blocks. */
     tki_mover *pack_b, *pack_blocks, *unpack_blocks;
-    /* Needs no scratch. Unless there are plain_panels, its region may start at any column, and at
-     * any multiple of TKI_SPAN. So the FMA tile can multiply by every matrix. */
+    /* Needs no scratch. Its region may have any size, and start at any column and at any multiple
+     * of TKI_SPAN. So the FMA tile can multiply by every matrix. */
     tki_mover *unpack_b;
 
     /* NULL, or a slab's panels from `left` on, where they lie as tki_fill_panels writes them. */
@@ -54,10 +54,25 @@ struct tk_prepacked {
     tk_format format;
     tk_compute compute;
     int64_t k, n;
+    bool is_stack;
+    int64_t count; /* of matrices, which lie end to end */
     tki_product_kernel kernel;
-    int64_t num_panels;
+    int64_t num_panels; /* in each */
     char *bytes;
 };
+
+static inline int64_t tki_matrix_bytes(const tk_prepacked *b) {
+    return tki_times(b->num_panels, b->kernel.panel_bytes);
+}
+
+/* Each matrix starts on a cache line. */
+static inline tk_prepacked tki_matrix_in_stack(const tk_prepacked *stack, int64_t index) {
+    tk_prepacked matrix = *stack;
+    matrix.is_stack = false;
+    matrix.count = 1;
+    matrix.bytes += index * tki_round_up(tki_matrix_bytes(stack), TKI_CACHE_LINE);
+    return matrix;
+}
 
 /* Describes a kernel for b, whose fields before `kernel` are set. False if it has none for it. */
 typedef bool tki_describer(const tk_prepacked *b, const void *loops, tki_product_kernel *kernel);

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._native import _tensorkit
 from ..errors import ArgumentError, DTypeError, ShapeError
-from .foreign import described, is_tensor, tensor_as_array
+from .foreign import described, is_tensor, numpy_type, tensor_as_array
 from .types import Array, DType, DTypeLike
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -111,8 +111,9 @@ def promoted(dtypes: Iterable[DType]) -> DType:
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
+    named = numpy_type(dtype)
     try:
-        return native(np.dtype(dtype))
+        return native(np.dtype(named))
     except (TypeError, ValueError, SyntaxError):
         hint = ": import ml_dtypes first" if str(dtype) == "bfloat16" else ""
         raise DTypeError(f"dtype must name a NumPy type, got {dtype!r}{hint}") from None
@@ -120,7 +121,9 @@ def as_dtype(dtype: DTypeLike) -> DType:
 
 def requested_type(out: object, dtype: DTypeLike | None) -> DType | None:
     """The type that `dtype` or `out` asks for, if either does."""
-    of_out = native(out.dtype) if isinstance(out, np.ndarray) else None
+    of_out = None
+    if out is not None and (isinstance(out, np.ndarray) or is_tensor(out)):
+        of_out = as_dtype(out.dtype)  # type: ignore[attr-defined]
     if dtype is None:
         return of_out
     wanted = as_dtype(dtype)
@@ -129,10 +132,12 @@ def requested_type(out: object, dtype: DTypeLike | None) -> DType | None:
     return wanted
 
 
-def float_result_type(out: object, dtype: DTypeLike | None, default: DType) -> DType:
+def float_result_type(
+    out: object, dtype: DTypeLike | None, default: DType, out_name: str = "out"
+) -> DType:
     wanted = requested_type(out, dtype)
     if wanted is not None and not is_float(wanted):
-        name = "out" if dtype is None else "dtype"
+        name = out_name if dtype is None else "dtype"
         raise DTypeError(f"{name} must be {FLOAT_NAMES}, got {wanted}")
     return default if wanted is None else wanted
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._native import _tensorkit
 from ..errors import ArgumentError, DTypeError
 from .types import Array, DType
 
@@ -44,6 +45,9 @@ def tensor_as_array(name: str, tensor: Any) -> Array:
         raise ArgumentError(
             f"{name} must be on the CPU, got a tensor on {tensor.device}: use .cpu()"
         )
+    if tensor.is_nested:
+        remedy = "pass each part of .unbind(), or use .to_padded_tensor(0)"
+        raise DTypeError(f"{name} must be rectangular, got a nested tensor: {remedy}")
     if tensor.layout != torch.strided:
         raise DTypeError(f"{name} must be dense, got a {tensor.layout} tensor: use .to_dense()")
     if tensor.requires_grad and torch.is_grad_enabled():
@@ -53,14 +57,38 @@ def tensor_as_array(name: str, tensor: Any) -> Array:
     try:
         resolved = tensor.resolve_conj().resolve_neg()
         if tensor.dtype is torch.bfloat16:
-            return resolved.view(torch.int16).numpy().view(_bfloat16(name))  # type: ignore[no-any-return]
-        return resolved.numpy()  # type: ignore[no-any-return]
+            return _view(resolved.view(torch.int16)).view(_bfloat16(name))
+        return _view(resolved)
     except DTypeError:
         raise
-    except (TypeError, RuntimeError) as error:
+    except (TypeError, RuntimeError, BufferError) as error:
         raise DTypeError(
             f"{name} is a {tensor.dtype} tensor that NumPy cannot view: {error}"
         ) from None
+
+
+def _view(tensor: Any) -> Array:
+    from .._torch.tensors import holds_its_values, viewed
+
+    return viewed(tensor) if holds_its_values(tensor) else tensor.numpy()  # type: ignore[no-any-return]
+
+
+def tensor_as_output(name: str, tensor: Any) -> Array:
+    """A writable view. Autograd is told of the write, as by any operator that works in place."""
+    array, torch = tensor_as_array(name, tensor), sys.modules["torch"]
+    if tensor.is_neg() or tensor.is_conj():
+        raise ArgumentError(f"{name} must hold its values, got a lazily negated or conjugated view")
+    torch.autograd.graph.increment_version(tensor)
+    _tensorkit.make_writable(array)
+    return array
+
+
+def numpy_type(dtype: Any) -> Any:
+    """NumPy's type for one of torch's. Anything else stays as it is."""
+    if not isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ())):
+        return dtype
+    name = str(dtype).removeprefix("torch.")
+    return _bfloat16("dtype") if name == "bfloat16" else name
 
 
 def _bfloat16(name: str) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from .._native import _tensorkit
 from ..errors import ArgumentError, ShapeError
 from .arrays import cleaned, refuse_masked
+from .foreign import is_tensor, tensor_as_output
 from .types import Array, DType, Shape
 
 # Bounds NumPy's search for a shared element, which is NP-complete. Slices need only a few steps.
@@ -35,14 +36,20 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
+def writable_view(out: Any, name: str = "out") -> Any:
+    return tensor_as_output(name, out) if type(out) is not np.ndarray and is_tensor(out) else out
+
+
 def checked_out(out: Any, shape: Shape, name: str = "out") -> Array:
     """`out` as a plain ndarray, once it is known to be fit for a result of this shape."""
     if _tensorkit.is_plain_output(out, shape):
         return out  # type: ignore[no-any-return]
     refuse_masked(name, out)
+    out = writable_view(out, name)
     if not isinstance(out, np.ndarray):
-        remedy = ": use .numpy()" if hasattr(out, "numpy") else ""
-        raise ArgumentError(f"{name} must be a NumPy array, got {type(out).__name__}{remedy}")
+        raise ArgumentError(
+            f"{name} must be a NumPy array or a torch tensor, got {type(out).__name__}"
+        )
     if out.shape != shape:
         raise ShapeError(f"{name} must have the result's shape {shape}, got shape {out.shape}")
     array = np.asarray(out)
@@ -65,6 +72,7 @@ def destination(
     inputs: tuple[Array | None, ...],
     beta: float = 0.0,
     in_place: bool = False,
+    name: str = "out",
 ) -> Array:
     """The array that arithmetic writes to. Pass it to `delivered` afterwards.
 
@@ -76,7 +84,7 @@ def destination(
         return new_array(shape, dtype)
     if _tensorkit.is_ready_output(out, shape, inputs, in_place):
         return out
-    array = checked_out(out, shape)
+    array = checked_out(out, shape, name)
     if not _tensorkit.is_clean(array):
         return cleaned(array)
     if overlaps(array, inputs, in_place):
@@ -87,9 +95,10 @@ def destination(
 def delivered(result: Array, out: Array | None) -> Array:
     if out is None or out is result:
         return result
-    if out.dtype != result.dtype:  # in byte order alone
+    target = writable_view(out)
+    if target.dtype != result.dtype:  # in byte order alone
         result = result.view(f"u{result.itemsize}").byteswap()
-        _tensorkit.copy(result, out)
-    elif not _tensorkit.within_span(out, (result,), False):  # else it is a plain view of `out`
-        _tensorkit.copy(result, out)
+        _tensorkit.copy(result, target)
+    elif not _tensorkit.within_span(target, (result,), False):  # else it is a plain view of `out`
+        _tensorkit.copy(result, target)
     return out

@@ -141,3 +141,12 @@ def is_ready_output(out, tuple shape, tuple inputs, bint in_place, /):
         if is_near(<cnp.ndarray>out, array, in_place):
             return False
     return True
+
+
+cdef inline tk_index_type index_type(cnp.ndarray indices) noexcept:
+    return TK_I64 if cnp.PyArray_ITEMSIZE(indices) == 8 else TK_I32
+
+
+def make_writable(cnp.ndarray array not None, /):
+    """For the view of a tensor: NumPy takes what comes through DLPack for read-only."""
+    cnp.PyArray_ENABLEFLAGS(array, cnp.NPY_ARRAY_WRITEABLE)

@@ -12,9 +12,19 @@ cdef extern from "attention/attention.h" nogil:
         double scale
         double softcap
 
+    ctypedef struct tk_private_attention_inputs:
+        const tk_view *q
+        const tk_view *k
+        const tk_view *v
+        const tk_view *mask
+        const tk_view *sinks
+        tk_private_attention_options options
+
     tk_status tk_private_attention(
-        tk_context *, const tk_view *q, const tk_view *k, const tk_view *v, const tk_view *mask,
-        const tk_private_attention_options *, const tk_view *out)
+        tk_context *, const tk_private_attention_inputs *, const tk_view *out)
+    tk_status tk_private_attention_backward(
+        tk_context *, const tk_private_attention_inputs *, const tk_view *dy, const tk_view *dq,
+        const tk_view *dk, const tk_view *dv)
 
 
 cdef bint are_plain_heads(cnp.ndarray q, cnp.ndarray k, cnp.ndarray v) noexcept:
@@ -47,6 +57,13 @@ cdef bint is_plain_mask(mask, cnp.ndarray q, cnp.ndarray k) except -1:
     return True
 
 
+cdef bint are_plain_sinks(sinks, cnp.ndarray q) except -1:
+    cdef int rank = cnp.PyArray_NDIM(q)
+    if not is_plain(sinks) or cnp.PyArray_NDIM(<cnp.ndarray>sinks) != 1:
+        return False
+    return row_length(sinks) == (cnp.PyArray_DIM(q, rank - 3) if rank > 2 else 1)
+
+
 cdef tuple attention_shape(cnp.ndarray q, cnp.ndarray v):
     cdef int last = cnp.PyArray_NDIM(q) - 1
     return (<object>q).shape[:last] + (cnp.PyArray_DIM(v, last),)
@@ -72,12 +89,13 @@ cdef bint is_plain_attention_out(cnp.ndarray out, cnp.ndarray q, cnp.ndarray v) 
     return cnp.PyArray_DIM(out, rank - 1) == cnp.PyArray_DIM(v, rank - 1)
 
 
-cdef cnp.ndarray attention_result(q, k, v, mask, out):
+cdef cnp.ndarray attention_result(q, k, v, mask, sinks, out):
     """Where to write, if the arrays are plain and have no mistake; else None."""
     if not (
         is_plain(q) and is_plain(k) and is_plain(v)
         and are_plain_heads(<cnp.ndarray>q, <cnp.ndarray>k, <cnp.ndarray>v)
         and (mask is None or is_plain_mask(mask, <cnp.ndarray>q, <cnp.ndarray>k))
+        and (sinks is None or are_plain_sinks(sinks, <cnp.ndarray>q))
     ):
         return None
     if out is None:
@@ -85,7 +103,7 @@ cdef cnp.ndarray attention_result(q, k, v, mask, out):
     cdef cnp.ndarray given = <cnp.ndarray>out
     if not (is_plain(out) and is_plain_attention_out(given, <cnp.ndarray>q, <cnp.ndarray>v)):
         return None
-    for array in (q, k, v, mask):
+    for array in (q, k, v, mask, sinks):
         if is_near(given, <cnp.ndarray>array, False):
             return None
     return given
@@ -100,27 +118,40 @@ cdef bint are_plain_options(causal, window, scale, softcap) except -1:
     )
 
 
-cdef tk_private_attention_options attention_options(q, mask, causal, window, scale, softcap):
-    cdef tk_private_attention_options options
+cdef tk_private_attention_inputs attention_inputs(tk_view *views, q, k, v, mask, sinks, causal,
+                                                  window, scale, softcap):
+    cdef tk_private_attention_inputs inputs
+    cdef tk_private_attention_options *options = &inputs.options
+    inputs.q, inputs.k, inputs.v = view_of(views, q), view_of(views + 1, k), view_of(views + 2, v)
+    inputs.mask, inputs.sinks = view_of(views + 3, mask), view_of(views + 4, sinks)
     options.causal = causal
     options.mask_is_bool = mask is not None and cnp.PyArray_TYPE(<cnp.ndarray>mask) == cnp.NPY_BOOL
     options.window = 0 if window is None else <int64_t>window
     options.scale = 1 / sqrt(<double>max(row_length(q), 1)) if scale is None else <double>scale
     options.softcap = 0 if softcap is None else <double>softcap
-    return options
+    return inputs
 
 
-def attention(q, k, v, mask, causal, window, scale, softcap, out, dtype, bint is_checked, /):
+def attention(q, k, v, mask, sinks, causal, window, scale, softcap, out, dtype, bint is_checked, /):
     if not is_checked:
         if dtype is not None or not are_plain_options(causal, window, scale, softcap):
             return None
-        out = attention_result(q, k, v, mask, out)
+        out = attention_result(q, k, v, mask, sinks, out)
         if out is None:
             return None
-    cdef tk_view[5] views
-    options = attention_options(q, mask, causal, window, scale, softcap)
-    queries, keys, values = view_of(views, q), view_of(views + 1, k), view_of(views + 2, v)
-    offsets, result = view_of(views + 3, mask), view_of(views + 4, out)
+    cdef tk_view[6] views
+    inputs = attention_inputs(views, q, k, v, mask, sinks, causal, window, scale, softcap)
+    result = view_of(views + 5, out)
     with nogil:
-        status = tk_private_attention(NULL, queries, keys, values, offsets, &options, result)
+        status = tk_private_attention(NULL, &inputs, result)
     return finished(status, out)
+
+
+def attention_backward(dy, q, k, v, mask, sinks, causal, window, scale, softcap, dq, dk, dv, /):
+    cdef tk_view[9] views
+    inputs = attention_inputs(views, q, k, v, mask, sinks, causal, window, scale, softcap)
+    grad, of_q = view_of(views + 5, dy), view_of(views + 6, dq)
+    of_k, of_v = view_of(views + 7, dk), view_of(views + 8, dv)
+    with nogil:
+        status = tk_private_attention_backward(NULL, &inputs, grad, of_q, of_k, of_v)
+    return finished(status, dq)

@@ -3,12 +3,29 @@
 cdef extern from "gemm/gemm.h" nogil:
     ctypedef bint c_bool "bool"
 
+    ctypedef struct tki_packed_operand:
+        const tk_prepacked *matrix
+        bint is_transposed
+        int64_t first_column
+
+    ctypedef struct tk_private_expert_product:
+        const tk_view *a
+        tki_packed_operand b
+        const tk_view *experts
+        tk_index_type index_type
+        const tk_view *bias
+        tk_activation activation
+        double alpha
+        double beta
+        const tk_view *out
+
     tk_status tk_private_gemm(
-        tk_context *, const tk_view *a, const tk_view *b, const tk_prepacked *,
+        tk_context *, const tk_view *a, const tk_view *b, const tki_packed_operand *,
         const tk_view *bias, tk_activation, double alpha, double beta, const tk_view *out)
+    tk_status tk_private_gemm_experts(tk_context *, const tk_private_expert_product *)
     const char *tk_private_gemm_method(
-        tk_context *, const tk_view *a, const tk_view *b, const tk_prepacked *, const tk_view *out,
-        c_bool *cuts_depth)
+        tk_context *, const tk_view *a, const tk_view *b, const tki_packed_operand *,
+        const tk_view *out, c_bool *cuts_depth)
 
 
 cdef inline void swap_last_axes(tk_view *view) noexcept:
@@ -63,6 +80,14 @@ cdef bint is_ready_for_product(cnp.ndarray out, int rank, cnp.npy_intp *shape, a
     )
 
 
+cdef inline tki_packed_operand *packed_operand(tki_packed_operand *operand, Prepacked b,
+                                               bint is_transposed) noexcept:
+    if b is None:
+        return NULL
+    operand.matrix, operand.is_transposed, operand.first_column = b.packed, is_transposed, 0
+    return operand
+
+
 def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, trans_b, alpha, beta,
          out, dtype, bint is_checked, /):
     """A prepacked b comes with an array of its shape and type."""
@@ -80,7 +105,9 @@ def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, tran
         swap_last_axes(left)
     elif trans_a is not False:
         return None
-    if trans_b is True and packed_b is None:
+    if packed_b is not None and right.rank > 2:
+        return None
+    if trans_b is True:
         swap_last_axes(right)
     elif trans_b is not False:
         return None
@@ -107,7 +134,8 @@ def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, tran
     if left.rank == 1:
         insert_axis(left, False)
         insert_axis(product, False)
-    cdef tk_prepacked *packed = NULL if packed_b is None else packed_b.packed
+    cdef tki_packed_operand operand
+    packed = packed_operand(&operand, packed_b, trans_b is True)
     with nogil:
         status = tk_private_gemm(
             NULL, left, right if packed == NULL else NULL, packed, offsets, activation_of(function),
@@ -115,10 +143,25 @@ def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, tran
     return finished(status, out)
 
 
+def gemm_experts(a, Prepacked stack not None, bint is_transposed, cnp.ndarray experts, bias,
+                 activation_pair function, double alpha, double beta, out, /):
+    cdef tk_view[4] views
+    cdef tk_private_expert_product call
+    call.a, call.bias = view_of(views, a), view_of(views + 1, bias)
+    call.out = view_of(views + 2, out)
+    call.experts, call.index_type = view_of(views + 3, experts), index_type(experts)
+    call.activation, call.alpha, call.beta = activation_of(function), alpha, beta
+    packed_operand(&call.b, stack, is_transposed)
+    with nogil:
+        status = tk_private_gemm_experts(NULL, &call)
+    return finished(status, out)
+
+
 def gemm_method(cnp.ndarray a, cnp.ndarray b, Prepacked packed_b, cnp.ndarray out, /):
     """For tests. The arrays are matrices, or stacks of them."""
     cdef tk_view[3] views
-    cdef tk_prepacked *packed = NULL if packed_b is None else packed_b.packed
+    cdef tki_packed_operand operand
+    packed = packed_operand(&operand, packed_b, False)
     right = view_of(views + 1, b if packed_b is None else None)
     cdef c_bool cuts_depth = False
     cdef str name = tk_private_gemm_method(

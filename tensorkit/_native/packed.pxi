@@ -7,6 +7,8 @@ cdef extern from "packed/prepack.h" nogil:
     tk_status tk_private_prepack_blocks(
         tk_context *, tk_format, tk_compute, int64_t k, const tk_view *blocks, tk_prepacked **)
     void tk_private_unprepack_blocks(tk_context *, const tk_prepacked *, const tk_view *blocks)
+    tk_status tk_private_take(
+        tk_context *, const tk_prepacked *, const void *columns, tk_index_type, const tk_view *out)
 
 cdef extern from "packed/quantize.h" nogil:
     ctypedef struct tki_format:
@@ -65,6 +67,15 @@ cdef class Prepacked:
         with nogil:
             tk_private_unprepack(NULL, self.packed, &view)
 
+    def take(self, cnp.ndarray columns, cnp.ndarray out):
+        cdef tk_view view
+        cdef const void *indices = cnp.PyArray_DATA(columns)
+        width = index_type(columns)
+        view_of(&view, out)
+        with nogil:
+            status = tk_private_take(NULL, self.packed, indices, width, &view)
+        return succeeded(status)
+
     def unpack_blocks(self, cnp.ndarray blocks):
         cdef tk_view view
         view_of(&view, blocks)
@@ -74,7 +85,7 @@ cdef class Prepacked:
 
 cdef Prepacked if_made(Prepacked result, tk_status status, tk_view *source):
     if status == TK_ERR_MEMORY:
-        shape = source.shape[0], source.shape[1]
+        shape = tuple([source.shape[axis] for axis in range(source.rank)])
         raise MemoryError(f"tensorkit could not allocate a prepacked copy of shape {shape}")
     return result if status == TK_OK else None
 

@@ -75,8 +75,8 @@ cdef inline bint are_plain_scales(alpha, beta, out) except -1:
 
 
 cdef inline object finished(tk_status status, result):
-    succeeded(status)
-    return result
+    """None for a bad index, which Python then looks for."""
+    return result if succeeded(status) else None
 
 
 cdef extern from "Python.h":

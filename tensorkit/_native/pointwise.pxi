@@ -10,7 +10,7 @@ cdef extern from "ops/ops.h" nogil:
         double beta, const tk_view *out)
     tk_status tk_private_activation_backward(
         tk_context *, tk_activation, double alpha, const tk_view *x_or_y, bint is_y,
-        const tk_view *dy, double beta, const tk_view *out)
+        const tk_view *dy, const tk_view *gate, double beta, const tk_view *out)
     tk_status tk_private_elementwise(
         tk_context *, tk_op, double alpha0, const tk_view *x0, double alpha1, const tk_view *x1,
         double beta, const tk_view *out)
@@ -50,20 +50,23 @@ def activation(activation_pair function, x, gate, alpha, beta, out, dtype, bint 
     return finished(status, out)
 
 
-def activation_backward(activation_pair function, dy, x_or_y, bint is_y, alpha, beta, out, dtype,
-                        bint is_checked, /):
+def activation_backward(activation_pair function, dy, x_or_y, bint is_y, gate, alpha, beta, out,
+                        dtype, bint is_checked, /):
     if not is_checked:
         if not (are_plain_scales(alpha, beta, out) and same_shape(dy, x_or_y)):
             return None
-        out = result_like(dy, x_or_y, None, out, dtype)
+        if gate is not None and not (same_shape(dy, gate) and dtype_of(gate) is dtype_of(dy)):
+            return None
+        out = result_like(dy, x_or_y, gate, out, dtype)
         if out is None:
             return None
-    cdef tk_view[3] views
+    cdef tk_view[4] views
     cdef double scale = alpha, old_scale = beta
+    factor = view_of(views + 3, gate)
     at, grad, result = view_of(views, x_or_y), view_of(views + 1, dy), view_of(views + 2, out)
     state = release_gil(result)
     status = tk_private_activation_backward(
-        NULL, activation_of(function), scale, at, is_y, grad, old_scale, result)
+        NULL, activation_of(function), scale, at, is_y, grad, factor, old_scale, result)
     take_gil(state)
     return finished(status, out)
 

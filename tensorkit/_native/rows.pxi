@@ -10,6 +10,14 @@ cdef extern from "ops/ops.h" nogil:
         const tk_view *out)
     tk_status tk_private_rms_norm(
         tk_context *, const tk_view *x, const tk_view *weight, double eps, const tk_view *out)
+    tk_status tk_private_softmax_backward(
+        tk_context *, const tk_view *dy, const tk_view *y, const tk_view *dx)
+    tk_status tk_private_norm_backward(
+        tk_context *, bint centers, const tk_view *dy, const tk_view *x, const tk_view *weight,
+        double eps, const tk_view *dx, const tk_view *dweight, const tk_view *dbias)
+    tk_status tk_private_cross_entropy(
+        tk_context *, const tk_view *logits, const void *labels, tk_index_type,
+        const tk_view *losses, double alpha, const tk_view *grad)
     tk_status tk_private_rotary(
         tk_context *, const tk_view *x, const tk_view *cos, const tk_view *sin, bint interleaved,
         const tk_view *out)
@@ -90,6 +98,43 @@ def rms_norm(x, weight, eps, out, dtype, bint is_checked, /):
     status = tk_private_rms_norm(NULL, source, scales, epsilon, result)
     take_gil(state)
     return finished(status, out)
+
+
+def softmax_backward(dy, y, axis, out, dtype, bint is_checked, /):
+    cdef int place = plain_axis(axis, dy)
+    if not is_checked:
+        out = result_like(dy, y, None, out, dtype) if place >= 0 and same_shape(dy, y) else None
+        if out is None:
+            return None
+    cdef tk_view[3] views
+    grad, weights = with_last_axis(views, dy, place), with_last_axis(views + 1, y, place)
+    result = with_last_axis(views + 2, out, place)
+    state = release_gil(grad)
+    status = tk_private_softmax_backward(NULL, grad, weights, result)
+    take_gil(state)
+    return finished(status, out)
+
+
+def norm_backward(bint centers, dy, x, weight, double eps, dx, dweight, dbias, /):
+    cdef tk_view[6] views
+    grad, source, scales = view_of(views, dy), view_of(views + 1, x), view_of(views + 2, weight)
+    of_x, of_weight = view_of(views + 3, dx), view_of(views + 4, dweight)
+    of_bias = view_of(views + 5, dbias)
+    with nogil:
+        status = tk_private_norm_backward(
+            NULL, centers, grad, source, scales, eps, of_x, of_weight, of_bias)
+    return finished(status, dx)
+
+
+def cross_entropy(logits, cnp.ndarray labels, losses, double alpha, grad, /):
+    cdef tk_view[3] views
+    cdef const void *classes = cnp.PyArray_DATA(labels)
+    width = index_type(labels)
+    source, result = view_of(views, logits), view_of(views + 1, losses)
+    gradient = view_of(views + 2, grad)
+    with nogil:
+        status = tk_private_cross_entropy(NULL, source, classes, width, result, alpha, gradient)
+    return finished(status, losses)
 
 
 def rotary(x, cos, sin, interleaved, out, dtype, bint is_checked, /):

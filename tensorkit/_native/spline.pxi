@@ -51,10 +51,6 @@ cdef extern from "spline/spline.h" nogil:
         const tk_view *grad_out, const tk_conv_views *grads)
 
 
-cdef inline tk_index_type index_type(cnp.ndarray indices) noexcept:
-    return TK_I64 if cnp.PyArray_ITEMSIZE(indices) == 8 else TK_I32
-
-
 ctypedef fused node_index:
     int32_t
     int64_t

@@ -1,16 +1,30 @@
 """Fused attention."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from .._args.arrays import FLOAT_NAMES, as_array, cleaned, float_operands, is_float
+from .._args.arrays import (
+    FLOAT32,
+    FLOAT64,
+    FLOAT_NAMES,
+    as_array,
+    cleaned,
+    converted,
+    float_array,
+    float_operands,
+    is_float,
+    promoted,
+    require_shape,
+)
 from .._args.foreign import threads_of
-from .._args.output import delivered, destination
+from .._args.output import delivered, destination, new_array
 from .._args.scalars import flag, integer, number
 from .._args.shapes import MAX_SIZE, broadcast
-from .._args.types import Array, ArrayLike, DTypeLike, Shape
+from .._args.types import Array, ArrayLike, DType, DTypeLike, Shape
 from .._native import _tensorkit
+from .._stored import stored_by_public_name
 from ..errors import ArgumentError, DTypeError, ShapeError
 
 _LARGEST_SCALE = float(np.finfo(np.float32).max)
@@ -68,6 +82,41 @@ def _checked_window(window: object, causal: bool) -> int:
     return min(keys, MAX_SIZE)
 
 
+class _Options(NamedTuple):
+    """In the order that the extension takes."""
+
+    mask: Array | None
+    sinks: Array | None
+    causal: bool
+    window: int | None
+    scale: float | None
+    softcap: float | None
+
+
+def _checked_options(
+    shape: Shape,
+    k: Array,
+    mask: ArrayLike | None,
+    sinks: ArrayLike | None,
+    causal: bool,
+    window: int | None,
+    scale: float | None,
+    softcap: float | None,
+) -> _Options:
+    offsets = None if mask is None else _checked_mask(mask, (*shape[:-1], k.shape[-2]))
+    scores = None if sinks is None else float_array("sinks", sinks)
+    if scores is not None:
+        require_shape("sinks", scores, shape[-3:-2] or (1,), "a score for each head")
+    causal = flag("causal", causal)
+    if window is not None:
+        window = _checked_window(window, causal)
+    if scale is not None and not abs(scale := number("scale", scale)) <= _LARGEST_SCALE:
+        raise ArgumentError(f"scale must be finite in float32, got {scale}")
+    if softcap is not None and not 0 < (softcap := number("softcap", softcap)) < math.inf:
+        raise ArgumentError(f"softcap must be positive and finite, or None, got {softcap}")
+    return _Options(offsets, scores, causal, window, scale, softcap)
+
+
 def attention(
     q: ArrayLike,
     k: ArrayLike,
@@ -78,6 +127,7 @@ def attention(
     window: int | None = None,
     scale: float | None = None,
     softcap: float | None = None,
+    sinks: ArrayLike | None = None,
     out: Array | None = None,
     dtype: DTypeLike | None = None,
 ) -> Array:
@@ -106,6 +156,8 @@ def attention(
         Multiplies the scores. The default is `1 / sqrt(d)`.
     softcap
         Replaces each scaled score s by `softcap * tanh(s / softcap)`, before the mask.
+    sinks
+        A score for each head, which joins the softmax's denominator and has no value.
     out, dtype
         The array to write to, of shape `(..., heads, queries, dv)`, and the result's type.
 
@@ -115,22 +167,87 @@ def attention(
     array([[2.],
            [6.]])
     """
-    result = _tensorkit.attention(q, k, v, mask, causal, window, scale, softcap, out, dtype, False)
+    result = _tensorkit.attention(
+        q, k, v, mask, sinks, causal, window, scale, softcap, out, dtype, False
+    )
     if result is not None:
         return result
-    threads = threads_of(q, k, v, mask, out)
-    (q, k, v), result_type = float_operands(out, dtype, q=q, k=k, v=v)
-    shape = _result_shape(q, k, v)
-    if mask is not None:
-        mask = _checked_mask(mask, (*shape[:-1], k.shape[-2]))
-    causal = flag("causal", causal)
-    if window is not None:
-        window = _checked_window(window, causal)
-    if scale is not None and not abs(scale := number("scale", scale)) <= _LARGEST_SCALE:
-        raise ArgumentError(f"scale must be finite in float32, got {scale}")
-    if softcap is not None and not 0 < (softcap := number("softcap", softcap)) < math.inf:
-        raise ArgumentError(f"softcap must be positive and finite, or None, got {softcap}")
-    result = destination(out, shape, result_type, (q, k, v, mask))
-    with threads:
-        _tensorkit.attention(q, k, v, mask, causal, window, scale, softcap, result, None, True)
+    operands, result_type = float_operands(out, dtype, q=q, k=k, v=v)
+    shape = _result_shape(*operands)
+    options = _checked_options(shape, operands[1], mask, sinks, causal, window, scale, softcap)
+    result = destination(out, shape, result_type, (*operands, options.mask, options.sinks))
+    with threads_of(q, k, v, mask, out):
+        _tensorkit.attention(*operands, *options, result, None, True)
     return delivered(result, out)
+
+
+@stored_by_public_name
+class AttentionGrads(NamedTuple):
+    """What `attention_backward` returns."""
+
+    dq: Array
+    dk: Array
+    dv: Array
+
+
+def _summed_to(full: Array, shape: Shape, dtype: DType) -> Array:
+    """Sums a gradient over the batch axes along which its operand was broadcast."""
+    padded = (1,) * (full.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size != full.shape[axis])
+    if axes:
+        with np.errstate(all="ignore"):
+            full = full.sum(axes, FLOAT64)
+    return converted(full.reshape(shape), dtype)
+
+
+def attention_backward(
+    dy: ArrayLike,
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    y: ArrayLike | None = None,
+    causal: bool = False,
+    window: int | None = None,
+    scale: float | None = None,
+    softcap: float | None = None,
+    sinks: ArrayLike | None = None,
+) -> AttentionGrads:
+    """The gradients of `attention`: `(dq, dk, dv)`, without holding the scores of a whole head.
+
+    Each has its operand's shape, and is summed over the heads and batch axes that share it. A
+    query that sees no key gets zeros, and what a hidden key holds reaches no gradient.
+
+    Parameters
+    ----------
+    dy
+        The gradient of the forward result.
+    q, k, v, mask, causal, window, scale, softcap, sinks
+        As given to `attention`.
+    y
+        The forward result. It may be left out at no cost: only its shape is looked at.
+
+    Examples
+    --------
+    >>> tk.attention_backward([[1], [1]], [[0], [0]], [[0], [0]], [[2], [10]], causal=True).dv
+    array([[1.5],
+           [0.5]])
+    """
+    (grad, *operands), result_type = float_operands(None, None, dy=dy, q=q, k=k, v=v)
+    shape = _result_shape(*operands)
+    require_shape("dy", grad, shape, "that of the forward result")
+    if y is not None:
+        require_shape("y", as_array("y", y), shape, "that of the forward result")
+    options = _checked_options(shape, operands[1], mask, sinks, causal, window, scale, softcap)
+    batch, wide = shape[:-3], promoted([result_type, FLOAT32])
+    shapes = [(*batch, *(1, *x.shape)[-3:]) for x in operands]
+    full = [
+        new_array(whole, result_type if math.prod(whole) == x.size else wide)
+        for whole, x in zip(shapes, operands, strict=True)
+    ]
+    with threads_of(dy, q, k, v, mask):
+        _tensorkit.attention_backward(grad, *operands, *options, *full)
+    return AttentionGrads(
+        *(_summed_to(d, x.shape, result_type) for d, x in zip(full, operands, strict=True))
+    )

@@ -9,6 +9,7 @@ from .._args.shapes import broadcast
 from .._args.types import Activation, Array, ArrayLike, DTypeLike, Shape
 from .._native import _tensorkit
 from ..errors import ArgumentError, ShapeError
+from .experts import multiply_by_experts
 from .prepack import PrepackedMatrix
 
 
@@ -32,6 +33,7 @@ def gemm(
     bias: ArrayLike | None = None,
     activation: Activation = None,
     *,
+    experts: ArrayLike | None = None,
     trans_a: bool = False,
     trans_b: bool = False,
     alpha: float = 1.0,
@@ -52,11 +54,16 @@ def gemm(
         `op(b)` is k x n. With a `PrepackedMatrix`, a row of the result is the same bits
         whatever the other rows of `a` hold, and however many there are.
     bias
-        Shape `(n,)` or `(1, n)`, added to every row.
+        Shape `(n,)` or `(1, n)`, added to every row. For a stack also `(experts, n)`.
     activation
         Any kind that `activation` takes.
+    experts
+        For a `b` that is a prepacked stack: integers that broadcast against the rows of `a`. Each
+        row gives the bits that the matrix which it names gives alone. So `a` of `(tokens, 1, k)`
+        and `experts` of `(tokens, chosen)` give `(tokens, chosen, n)`.
     trans_a, trans_b
-        Swap the operand's last two axes. `trans_b=True` takes n x k dense layer weights.
+        Swap the operand's last two axes. `trans_b=True` takes n x k dense layer weights. With a
+        `PrepackedMatrix` it takes a gradient back through the very same weights, in floats.
     alpha, beta
         Scale the product, and what `out` holds. With `beta=0`, `out` is not read.
     out, dtype
@@ -68,6 +75,10 @@ def gemm(
     array([[13.,  0.]])
     """
     function = activation_function("activation", activation)
+    if experts is not None:
+        return multiply_by_experts(
+            a, b, bias, function, experts, trans_a, trans_b, alpha, beta, out, dtype
+        )
     packed = None
     if type(b) is PrepackedMatrix:
         packed, b = b._packed, b._like
@@ -81,9 +92,11 @@ def gemm(
     offsets = None if bias is None else float_array("bias", bias)
     alpha, beta = number("alpha", alpha), number("beta", beta)
     left = _transposed("trans_a", trans_a, left)
-    if packed is not None and flag("trans_b", trans_b):
-        raise ArgumentError("trans_b must be False for a prepacked b: pass it to prepack")
-    right = _transposed("trans_b", trans_b, right)
+    if packed is not None and right.ndim > 2:
+        raise ArgumentError(
+            "b is a stack of matrices, so experts must say which one each row takes"
+        )
+    stored, right = right, _transposed("trans_b", trans_b, right)
     shape = _product_shape(left, right)
     depth, columns = right.shape[-2:] if right.ndim > 1 else (len(right), 1)
     if left.shape[-1] != depth:
@@ -96,6 +109,17 @@ def gemm(
     result = destination(out, shape, result_type, (left, right, offsets), beta)
     with threads_of(a, b, bias, out):
         _tensorkit.gemm(
-            left, right, packed, offsets, function, False, False, alpha, beta, result, None, True
+            left,
+            stored,
+            packed,
+            offsets,
+            function,
+            False,
+            bool(trans_b),
+            alpha,
+            beta,
+            result,
+            None,
+            True,
         )
     return delivered(result, out)

@@ -50,7 +50,7 @@ def _target(out: Array | None, shape: Shape, dtype: DType, inputs: tuple[Array, 
 
 
 def _handed_over(result: Array, out: Array | None) -> Array:
-    if out is not None and out.dtype != result.dtype and not is_float(result.dtype):
+    if isinstance(out, np.ndarray) and out.dtype != result.dtype and not is_float(result.dtype):
         out[...] = result  # NumPy knows where the bytes of complex and structured types swap
         return out
     return delivered(result, out)

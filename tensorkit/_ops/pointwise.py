@@ -68,12 +68,13 @@ def activation_backward(
     *,
     x: ArrayLike | None = None,
     y: ArrayLike | None = None,
+    gate: ArrayLike | None = None,
     alpha: float = 1.0,
     beta: float = 0.0,
     out: Array | None = None,
     dtype: DTypeLike | None = None,
 ) -> Array:
-    """Compute `alpha * f'(x) * dy + beta * out`.
+    """Compute `alpha * f'(x) * gate * dy + beta * out`.
 
     At a kink the slope is that of the flat or left side, and at infinity it is the limit.
 
@@ -86,6 +87,8 @@ def activation_backward(
     x, y
         The forward input or, failing that, its result `y = f(x)`, in the shape of `dy`. `silu`,
         the two GELUs and a negative parameter need `x`.
+    gate
+        As given to `activation`. Its own gradient is `activation(x, kind, gate=dy)`.
     alpha, beta
         Scale the result, and what `out` holds. With `beta=0`, `out` is not read.
     out, dtype
@@ -104,19 +107,23 @@ def activation_backward(
     name, given = ("y", y) if x is None else ("x", x)
     if x is None or y is None:
         result = _tensorkit.activation_backward(
-            function, dy, given, x is None, alpha, beta, out, dtype, False
+            function, dy, given, x is None, gate, alpha, beta, out, dtype, False
         )
         if result is not None:
             return result
-    (grad, at), result_type = float_operands(out, dtype, dy=dy, **{name: given})
+    operands = {name: given} if gate is None else {name: given, "gate": gate}
+    (grad, at, *rest), result_type = float_operands(out, dtype, dy=dy, **operands)
+    factor = rest[0] if rest else None
+    if factor is not None:
+        require_shape("gate", factor, grad.shape, "that of dy")
     require_shape(name, at, grad.shape, "that of dy")
     if x is not None and y is not None:
         require_shape("y", as_array("y", y), grad.shape, "that of dy")
     alpha, beta = number("alpha", alpha), number("beta", beta)
-    result = destination(out, grad.shape, result_type, (grad, at), beta, True)
-    with threads_of(dy, given, out):
+    result = destination(out, grad.shape, result_type, (grad, at, factor), beta, True)
+    with threads_of(dy, given, gate, out):
         _tensorkit.activation_backward(
-            function, grad, at, x is None, alpha, beta, result, None, True
+            function, grad, at, x is None, factor, alpha, beta, result, None, True
         )
     return delivered(result, out)
 

@@ -4,15 +4,16 @@ from typing import Any, Self, final
 
 import numpy as np
 
-from .._args.arrays import FLOAT32, FLOAT64, float_operands, require_rank
+from .._args.arrays import FLOAT32, FLOAT64, float_operands, float_result_type
 from .._args.foreign import threads_of
 from .._args.formats import Format, block_format, checked_blocks, first_outside, out_of_range
-from .._args.output import new_array
+from .._args.indices import integer_array, packed_indices, require_indices
+from .._args.output import delivered, destination, new_array
 from .._args.scalars import choice, flag
 from .._args.types import Array, ArrayLike, DType, DTypeLike
 from .._native import _tensorkit
-from .._stored import Reduced, reduced
-from ..errors import ArgumentError
+from .._stored import FORMATS_OF_VERSION_2, Reduced, reduced
+from ..errors import ArgumentError, ShapeError
 
 _COMPUTES = ("int8", "float32")  # tk_compute
 
@@ -35,9 +36,17 @@ def _refuse_overflow(b: Array, dtype: DType) -> None:
         raise ArgumentError(f"b must fit in {dtype}, whose range is about ±{most:.3g}, got {found}")
 
 
+def _require_matrices(name: str, array: Array, *axes: str) -> None:
+    if array.ndim not in (2, 3):
+        raise ShapeError(
+            f"{name} must be two-dimensional ({', '.join(axes)}), or a stack of such matrices,"
+            f" got shape {array.shape}"
+        )
+
+
 @final
 class PrepackedMatrix:
-    """An immutable k x n matrix in the kernel's layout, for `gemm`.
+    """An immutable k x n matrix in the kernel's layout, or a stack of them, for `gemm`.
 
     It is made by `prepack` or `prepack_blocks`. It may be shared between threads, and pickled for
     another process or CPU.
@@ -64,8 +73,8 @@ class PrepackedMatrix:
             raise ArgumentError("format and dtype each say how to keep b: pass one, got both")
         (given,), packed_type = float_operands(None, dtype, b=b)
         transposes = flag("trans_b", trans_b)
-        require_rank("b", given, *(("n", "k") if transposes else ("k", "n")))
-        matrix = given.T if transposes else given
+        _require_matrices("b", given, *(("n", "k") if transposes else ("k", "n")))
+        matrix = given.swapaxes(-1, -2) if transposes else given
         if format is None:
             with threads_of(b):
                 packed = _tensorkit.prepack(matrix, np.empty(0, packed_type), 0, 0)
@@ -101,7 +110,7 @@ class PrepackedMatrix:
         """A pickle gives `k`, since its last blocks may be padded."""
         named, mode = block_format(format), _compute_number(compute)
         rows, weights = checked_blocks(blocks, named)
-        require_rank("blocks", rows, "n", "bytes in a row")
+        _require_matrices("blocks", rows, "n", "bytes in a row")
         if k is None:
             k = weights
         elif type(k) is not int or not max(weights - named.weights, -1) < k <= weights:
@@ -110,13 +119,12 @@ class PrepackedMatrix:
             )
         with threads_of(blocks):
             packed = _tensorkit.prepack_blocks(named.number, mode, k, rows)
-        return cls._holding(packed, (k, len(rows)), FLOAT32, named, mode)
+        return cls._holding(packed, (*rows.shape[:-2], k, rows.shape[-2]), FLOAT32, named, mode)
 
     @property
-    def shape(self) -> tuple[int, int]:
-        """(k, n), whichever way `b` was given."""
-        k, n = self._like.shape
-        return k, n
+    def shape(self) -> tuple[int, ...]:
+        """(k, n), whichever way `b` was given; or (experts, k, n) for a stack."""
+        return self._like.shape
 
     @property
     def dtype(self) -> DType:
@@ -139,10 +147,52 @@ class PrepackedMatrix:
         return self._packed.nbytes()
 
     def to_numpy(self) -> Array:
-        """A new k x n array of the elements, dequantised if need be."""
+        """A new array of this shape with the elements, dequantised if need be."""
         result = new_array(self.shape, self.dtype)
         self._packed.unpack(result)
         return result
+
+    def to_blocks(self) -> Array:
+        """A new array of the blocks, as `prepack_blocks` takes them. Zeros fill a row's last."""
+        if self._format is None:
+            raise ArgumentError(
+                f"to_blocks needs a format, but this holds {self.dtype}: use to_numpy"
+            )
+        *experts, k, n = self.shape
+        row_bytes = -(-k // self._format.weights) * self._format.size
+        blocks = new_array((*experts, n, row_bytes), np.dtype(np.uint8))
+        self._packed.unpack_blocks(blocks)
+        return blocks
+
+    def take(
+        self, columns: ArrayLike, *, out: Array | None = None, dtype: DTypeLike | None = None
+    ) -> Array:
+        """Look up columns, each as a row of k values. So a packed head serves as its embedding too.
+
+        Parameters
+        ----------
+        columns
+            Integers in `[0, n)`, of any shape. The result has that shape and then k.
+        out, dtype
+            The array to write to, and the result's type: this matrix's by default.
+
+        Examples
+        --------
+        >>> tk.prepack([[1, 2, 3], [4, 5, 6]]).take([2, 0])
+        array([[3., 6.],
+               [1., 4.]])
+        """
+        if len(self.shape) != 2:
+            raise ArgumentError(f"take needs one matrix, but this is a stack of shape {self.shape}")
+        given, (k, n) = integer_array("columns", columns), self.shape
+        indices, result_type = packed_indices(given), float_result_type(out, dtype, self.dtype)
+        result = destination(out, (*given.shape, k), result_type, (indices,))
+        if result.ndim > 2 and not result.flags.c_contiguous:
+            result = new_array(result.shape, result_type)
+        with threads_of(columns, out):
+            if not self._packed.take(indices, result.reshape(given.size, k)):
+                require_indices("columns", given, n, "columns")
+        return delivered(result, out)
 
     def __sizeof__(self) -> int:
         return super().__sizeof__() + self.nbytes
@@ -152,14 +202,14 @@ class PrepackedMatrix:
         return f"PrepackedMatrix(shape={self.shape}, {kept or f'dtype={self.dtype}'})"
 
     def __reduce__(self) -> Reduced:
+        is_stack = len(self.shape) == 3
         if self._format is None:
+            if is_stack:
+                return reduced("PrepackedMatrix", 3, b=self.to_numpy(), compute=None)
             return reduced("PrepackedMatrix", b=self.to_numpy())
-        k, n = self.shape
-        blocks = new_array((n, -(-k // self._format.weights) * self._format.size), np.dtype("u1"))
-        self._packed.unpack_blocks(blocks)
-        return reduced(
-            "PrepackedMatrix", 2, blocks=blocks, format=self.format, compute=self.compute, k=k
-        )
+        version = 3 if is_stack or self.format not in FORMATS_OF_VERSION_2 else 2
+        fields = {"format": self.format, "compute": self.compute, "k": self.shape[-2]}
+        return reduced("PrepackedMatrix", version, blocks=self.to_blocks(), **fields)
 
 
 def prepack(
@@ -175,7 +225,7 @@ def prepack(
     Parameters
     ----------
     b
-        A k x n matrix, or n x k with `trans_b`.
+        A k x n matrix, or n x k with `trans_b`. A third, leading axis makes a stack of experts.
     trans_b
         Whether `b` is stored transposed, as a dense layer's weights are.
     dtype
@@ -205,7 +255,8 @@ def prepack_blocks(
     Parameters
     ----------
     blocks
-        uint8: n rows of blocks, as a dense layer's weights are stored. Any bytes are valid.
+        uint8: n rows of blocks, as a dense layer's weights are stored. Any bytes are valid. A
+        third, leading axis makes a stack of experts.
     format
         As for `quantize`.
     compute

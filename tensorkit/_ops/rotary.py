@@ -28,9 +28,10 @@ def rotary(
         The input, with at least one axis.
     cos, sin
         Of shape `(..., r)`. Their other axes broadcast to those of `x`. They take no part in
-        promotion.
+        promotion. transformers repeats each table to twice this width: pass its first half.
     interleaved
-        Pair `i` is `(2 * i, 2 * i + 1)`, as in GGUF files. Otherwise it is `(i, i + r)`.
+        Pair `i` is `(2 * i, 2 * i + 1)`, as a Llama's GGUF file has it. Otherwise it is
+        `(i, i + r)`, as in transformers, and in the GGUF files of Qwen, Gemma and Phi.
     out, dtype
         The array to write to, which may be `x`, and the result's type.
 

@@ -133,10 +133,14 @@ def _norm_operands(
         (source,), result_type = float_operands(out, dtype, x=x)
     else:
         (source, scales), result_type = float_operands(out, dtype, x=x, weight=weight)
+    require_norm_arguments(source, scales, eps)
+    return source, scales, result_type
+
+
+def require_norm_arguments(source: Array, scales: Array | None, eps: float) -> None:
     if not source.shape:
         raise ShapeError("x must have at least one axis, got shape ()")
     if scales is not None:
         require_shape("weight", scales, source.shape[-1:], "the last axis of x")
     if not 0 <= number("eps", eps) < math.inf:
         raise ArgumentError(f"eps must be finite and not negative, got {eps}")
-    return source, scales, result_type

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._args.arrays import (
     FLOAT64,
+    as_dtype,
     float_operands,
     float_result_type,
     native,
@@ -79,7 +80,7 @@ def spline_basis(
     basis_out, index_out = (None, None) if out is None else _checked_pair(out, shape)
     basis_type = float_result_type(basis_out, dtype, points.dtype)
     basis = destination(basis_out, shape, basis_type, (points,))
-    index_type = _INT32 if index_out is None else native(index_out.dtype)
+    index_type = _INT32 if index_out is None else as_dtype(index_out.dtype)
     index = destination(index_out, shape, index_type, (points,))
     with threads_of(pseudo):
         if not _tensorkit.spline_basis(points, *spline, basis, index):

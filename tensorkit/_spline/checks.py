@@ -19,8 +19,9 @@ from .._args.arrays import (
     require_rank,
 )
 from .._args.foreign import remedy_for
+from .._args.indices import holds_integers
 from .._args.types import Array
-from ..errors import ArgumentError, BoundsError, DTypeError, ShapeError
+from ..errors import ArgumentError, DTypeError, ShapeError
 
 MAX_INDEX = 2**31 - 1
 MAX_SPLINES = 2**20
@@ -37,14 +38,6 @@ class Spline(NamedTuple):
     @property
     def num_splines(self) -> int:
         return int((self.degree + 1) ** len(self.sizes))
-
-
-def _holds_integers(value: Any, array: Array) -> bool:
-    """NumPy makes an empty list float64, and one of huge integers objects."""
-    if array.dtype.kind in "iu":
-        return True
-    items = np.asarray(value, object).flat if is_python_value(value) else [None]
-    return all(type(item) is int for item in items)
 
 
 def checked_spline(
@@ -71,7 +64,7 @@ def checked_spline(
         raise DTypeError(
             f"pseudo must be {wanted}, got {points.dtype}: {remedy_for(points.dtype)}{hint}"
         )
-    if not _holds_integers(kernel_size, sizes):
+    if not holds_integers(kernel_size, sizes):
         raise DTypeError(f"kernel_size must be of an integer type, got {sizes.dtype}")
     is_list = is_python_value(is_open_spline) and opens.dtype.kind in "biuf"
     if not is_list and opens.dtype.char not in "?B":
@@ -117,33 +110,6 @@ def pseudo_error(pseudo: Array, spline: Spline) -> ArgumentError:
     wanted = "in [0, 1] in an open dimension" if np.isfinite(values[row, column]) else "finite"
     return ArgumentError(
         f"pseudo must be {wanted}, got {pseudo[row, column]!s} at row {row}, column {column}"
-    )
-
-
-def integer_array(name: str, value: Any) -> Array:
-    array = as_array(name, value)
-    if not _holds_integers(value, array):
-        raise DTypeError(f"{name} must be of an integer type, got {array.dtype}")
-    return array
-
-
-def packed_indices(array: Array) -> Array:
-    """As contiguous int32 or int64. A value that fits neither stays outside every range."""
-    if array.dtype.kind not in "iu":
-        array = np.clip(array, -1, MAX_INDEX)
-    packed = np.asarray(array, np.int32 if array.dtype == np.int32 else np.int64, order="C")
-    return packed if packed.flags.aligned else packed.copy()
-
-
-def require_indices(name: str, indices: Array, count: int, what: str) -> None:
-    """Names the first index outside [0, count), if there is one."""
-    bad = (indices < 0) | (indices >= np.int64(count))
-    if not bad.any():
-        return
-    place = tuple(map(int, np.unravel_index(np.argmax(bad), bad.shape)))
-    raise BoundsError(
-        f"{name} must be in [0, {count}), the number of {what}, got {indices[place]} at"
-        f" {list(place)}"
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._args.arrays import FLOAT32, as_array, float_array, is_python_value
 from .._args.foreign import threads_of
+from .._args.indices import integer_array, packed_indices, require_indices
 from .._args.scalars import choice
 from .._args.shapes import sizes
 from .._args.types import Array, ArrayLike, DType
@@ -17,11 +18,8 @@ from .checks import (
     MAX_INDEX,
     Spline,
     checked_spline,
-    integer_array,
-    packed_indices,
     pseudo_error,
     require_few_splines,
-    require_indices,
 )
 
 _AGGREGATIONS = {"mean": 0, "add": 1, "sum": 1, "max": 2}  # tk_aggregation

@@ -8,6 +8,7 @@ from .._args.arrays import (
     require_shape,
 )
 from .._args.foreign import threads_of
+from .._args.indices import integer_array, packed_indices, require_indices
 from .._args.output import new_array
 from .._args.types import Array, ArrayLike, DType
 from .._native import _tensorkit
@@ -15,9 +16,6 @@ from ..errors import ArgumentError, BoundsError, ShapeError
 from .checks import (
     MAX_INDEX,
     MAX_SPLINES,
-    integer_array,
-    packed_indices,
-    require_indices,
     with_contiguous_rows,
 )
 

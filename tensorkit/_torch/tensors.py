@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,11 +28,7 @@ def is_plain_eager(tensors: tuple[Tensor | None, ...]) -> bool:
         not torch.compiler.is_compiling()
         and not torch.overrides.has_torch_function(tensors)
         and torch._C._dispatch_tls_local_include_set().raw_repr() & ~_PLAIN_KEYS == 0
-        and all(
-            t is None
-            or (isinstance(t, Tensor) and torch._C._dispatch_keys(t).raw_repr() & ~_PLAIN_KEYS == 0)
-            for t in tensors
-        )
+        and all(t is None or (isinstance(t, Tensor) and holds_its_values(t)) for t in tensors)
     )
 
 
@@ -54,15 +51,35 @@ def require_dense_cpu(**tensors: Tensor | None) -> None:
             raise DTypeError(f"{name} must be a dense tensor, got layout {tensor.layout}")
 
 
-def _as_array(name: str, tensor: Tensor) -> Array:
-    """Goes through DLPack, since Tensor.numpy() would forbid resizing the tensor for good."""
+def holds_its_values(tensor: Tensor) -> bool:
+    """Whether it is a dense CPU tensor whose memory is its values, and nothing stands between."""
+    return torch._C._dispatch_keys(tensor).raw_repr() & ~_PLAIN_KEYS == 0  # type: ignore[no-any-return,unused-ignore]
+
+
+class _Exported:
+    """Skips the checks of `Tensor.__dlpack__`, which take longer than a small product."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return torch._C._to_dlpack(self.tensor)
+
+
+def viewed(tensor: Tensor) -> Array:
+    """Of a tensor that holds its values. `Tensor.numpy()` would forbid resizing it for good."""
     if tensor.dtype is torch.bfloat16:
         import ml_dtypes
 
-        array: Array = _as_array(name, tensor.view(torch.int16)).view(ml_dtypes.bfloat16)
-        return array
+        return viewed(tensor.view(torch.int16)).view(ml_dtypes.bfloat16)
+    return np.from_dlpack(_Exported(tensor))
+
+
+def _as_array(name: str, tensor: Tensor) -> Array:
     try:
-        return np.from_dlpack(tensor.detach() if tensor.requires_grad else tensor)
+        return viewed(tensor.resolve_neg())
     except (BufferError, RuntimeError) as error:
         raise DTypeError(f"{name} must be of a type that NumPy has, got {tensor.dtype}") from error
 

@@ -9,7 +9,9 @@ def visible(queries, keys, causal=False, window=None):
     return ((behind >= 0) | (not causal)) & (behind < (window or np.inf))
 
 
-def attention(q, k, v, mask=None, *, causal=False, window=None, scale=None, softcap=None):
+def attention(
+    q, k, v, mask=None, *, causal=False, window=None, scale=None, softcap=None, sinks=None
+):
     """The result, and the size of the terms that decide its error."""
     is_one_head = max(q.ndim, k.ndim, v.ndim) == 2
     q, k, v = (np.array(x, np.float64, ndmin=3) for x in (q, k, v))
@@ -22,9 +24,10 @@ def attention(q, k, v, mask=None, *, causal=False, window=None, scale=None, soft
     if mask is not None:
         scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask.astype("f8"))
     scores = np.where(visible(*scores.shape[-2:], causal, window), scores, -np.inf)
-    top = scores.max(axis=-1, keepdims=True, initial=-1e300)
+    sinks = -np.inf if sinks is None else sinks.astype("f8")[:, None, None]
+    top = np.maximum(scores.max(axis=-1, keepdims=True, initial=-1e300), sinks)
     weights = np.exp(scores - top)
-    weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)
+    weights /= np.maximum(weights.sum(axis=-1, keepdims=True) + np.exp(sinks - top), 1)
     result = weights @ v
     size = weights @ abs(v) * (1 + reach.max(axis=-1, keepdims=True, initial=0) / 4)
     return (result[0], size[0]) if is_one_head else (result, size)

@@ -212,3 +212,48 @@ def test_an_empty_result_takes_no_time():
     q = np.broadcast_to(F32.type(0), (2**20, 2**20, 4))
     assert tk.attention(q, q[:1], q[:1, :, :0]).shape == (2**20, 2**20, 0)
     assert tk.attention(q[:0], q[:0], q[:0]).shape == (0, 2**20, 4)
+
+
+@each_float
+@pytest.mark.parametrize(
+    "shape", [(6, 2, 1, 700, 32, 32), (4, 4, 70, 130, 24, 40), (6, 3, 9, 5, 8, 8)]
+)
+def test_sinks_join_the_denominator(isa, dtype, shape):
+    q, k, v = operands(*shape, dtype)
+    sinks = random(shape[0], seed=4, scale=3)
+    sinks[:2] = -np.inf, 30
+    got = on_any_thread_count(lambda: tk.attention(q, k, v, causal=True, sinks=sinks))
+    assert_is_attention(got, q, k, v, causal=True, sinks=sinks)
+    assert_same_bits(got[0], tk.attention(q, k, v, causal=True)[0])
+    assert_same_bits(tk.attention(q[:, -1:], k, v, sinks=sinks), got[:, -1:])
+
+
+def test_a_sink_has_no_value():
+    assert tk.attention([[0]], [[0]], [[8]], sinks=[np.log(3)]) == pytest.approx(2)
+    assert tk.attention([[0]], [[0]], [[8]], sinks=[np.inf]) == 0
+    assert np.isnan(tk.attention([[0]], [[0]], [[8]], sinks=[np.nan]))
+    with pytest.raises(
+        tk.ShapeError, match=r"^sinks must have shape \(2,\), a score for each head"
+    ):
+        tk.attention(*operands(2, 1, 3, 3, 4, 4), sinks=np.zeros(1))
+
+
+@pytest.mark.parametrize("queries", [1, 200])
+def test_only_the_rows_that_see_a_nan_value_get_one(isa, queries):
+    q, k, v = operands(4, 2, queries, 300, 16, 16)
+    mask = random((4, queries, 300), seed=4) > -1
+    mask[0, :, 170] = False
+    want = tk.attention(q, k, v, mask, causal=True)
+    v[:, 170, 3] = np.nan
+    want[mask[..., 170] & (np.arange(300 - queries, 300) >= 170), 3] = np.nan
+    np.testing.assert_array_equal(
+        on_any_thread_count(lambda: tk.attention(q, k, v, mask, causal=True)), want
+    )
+
+
+@pytest.mark.parametrize("queries", [1, 40])
+def test_the_least_weights_keep_their_digits(isa, queries):
+    """They are scaled up inside, so that no product is subnormal."""
+    k, v = np.array([[0], [-87]], F32), np.array([[0], [1e30]], F32)
+    got = tk.attention(np.ones((queries, 1), F32), k, v, scale=1.0)
+    np.testing.assert_allclose(got, np.exp(-87.0) * 1e30, rtol=1e-6)

@@ -39,7 +39,7 @@ MISSING = $(filter-out $(shell nm --defined-only -j $^ | grep ^tki_avx), \
 STAND_INS = $(MISSING:%=-Xlinker --defsym=%=tki_portable_f32)
 
 linux_WRAPS := malloc calloc free pthread_create pthread_join pthread_mutex_init pthread_cond_init \
-	tki_parallel_for tki_threads_for
+	tki_threads_for $(addprefix __asan_,load4 load16 store16 loadN storeN memcpy)
 fuzz_WRAPS := tki_threads_for
 fuzz_LINK := -fsanitize=fuzzer
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from calls import each_call
+from calls import each_call, each_call_with
 from support import BF16, F32, assert_same_bits, each_float, output_of, random, refused
 
 import tensorkit as tk
@@ -61,8 +61,47 @@ def test_tensors_that_numpy_cannot_view(torch):
     ]:
         with refused(error, message):
             tk.gemm(X, value)
-    with refused(tk.ArgumentError, r"^out .*\.numpy\(\)"):
-        tk.gemm(W, W, out=tensor)
+    nested = torch.nested.nested_tensor([tensor, tensor[1:]], layout=torch.jagged)
+    with refused(tk.DTypeError, r"^a .* nested .*\.unbind\(\).*\.to_padded_tensor\(0\)"):
+        tk.gemm(nested, W)
+    assert tk.gemm(nested.to_padded_tensor(0), W).shape == (2, 3, 3)
+    assert [len(tk.gemm(part, W)) for part in nested.unbind()] == [3, 2]
+
+
+@each_call_with("out")
+@each_float
+def test_out_may_be_a_tensor_and_dtype_one_of_torchs(torch, call, dtype):
+    function, kind = call.ready(5, dtype), getattr(torch, dtype.name)
+    want = function(dtype=kind) if call.takes("dtype") else function()
+    out = torch.zeros(want.shape[::-1], dtype=kind).permute(*reversed(range(want.ndim)))
+    assert function(out=out) is out
+    assert want.dtype == dtype
+    assert_same_bits(out.double().numpy(), want.astype(float))
+
+
+def test_a_tensor_may_be_its_own_out_and_autograd_is_told(torch):
+    weight, x = torch.ones(3, requires_grad=True), torch.tensor([-1.0, 2, 3])
+    loss = (weight * x).sum()
+    assert tk.activation(x, "relu", out=x).tolist() == [0, 2, 3]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_tensors_that_cannot_be_out(torch):
+    for out, message in [
+        (torch.zeros(3, requires_grad=True), "^out requires grad"),
+        (torch.zeros(1).expand(3), "^out .*itself"),
+        (torch.zeros(3, dtype=torch.complex64).conj().imag, "^out .*negated"),
+    ]:
+        with refused(tk.ArgumentError, message):
+            tk.activation(X[0], "relu", out=out)
+        assert not out.any()
+
+
+def test_a_tensor_stays_resizable(torch):
+    x, out = torch.ones(2, 3), torch.ones(2, 3)
+    tk.gemm(x, W, out=out)
+    assert x.resize_(100, 100).shape == out.resize_(100, 100).shape
 
 
 @pytest.mark.usefixtures("torch")

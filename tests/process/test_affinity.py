@@ -60,3 +60,40 @@ def test_places_bind_as_well(load_openmp):
 def test_the_users_own_mask_holds(load_openmp, order):
     steps = [f"os.sched_setaffinity(0, {CPUS[-1:]})", load_openmp][::order]
     assert report(*steps, OMP_PROC_BIND="true") == (1, CPUS[-1:], CPUS[-1:])
+
+
+def test_the_first_call_may_come_from_a_bound_openmp_thread(load_openmp):
+    first_call = """
+import numpy as np, tensorkit as tk
+openmp = ctypes.CDLL("libgomp.so.1")
+def region(_):
+    if openmp.omp_get_thread_num() == 1:
+        before = set(os.listdir("/proc/self/task"))
+        found.append(tk.get_num_threads())
+        tk.set_num_threads(2)
+        tk.activation(np.ones(10**6), "tanh")
+        found.extend(set(os.listdir("/proc/self/task")) - before)
+found = []
+openmp.GOMP_parallel(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(region), None, 2, 0)
+import time
+while ") S " not in open(f"/proc/self/task/{found[1]}/stat").read():
+    time.sleep(0.02)
+print((found[0], None, sorted(os.sched_getaffinity(int(found[1])))))
+raise SystemExit
+"""
+    assert report(load_openmp, first_call, OMP_PROC_BIND="true")[::2] == (report()[0], CPUS)
+
+
+def test_the_default_does_not_depend_on_who_asks_first():
+    pinned = f"""
+import threading, tensorkit
+pin_and_ask = lambda: (os.sched_setaffinity(0, {CPUS[:1]}), tensorkit.get_num_threads())
+thread = threading.Thread(target=pin_and_ask)
+thread.start(), thread.join()
+"""
+    assert report(pinned)[0] == report()[0]
+
+
+def test_an_unused_llvm_runtime_does_not_bind_the_caller():
+    path = ctypes.util.find_library("omp") or pytest.skip("needs LLVM's libomp")
+    assert report(f"import ctypes; ctypes.CDLL({path!r})", OMP_PROC_BIND="true")[1:] == (CPUS, CPUS)

@@ -5,7 +5,6 @@ import pickle
 import numpy as np
 import oracles
 import pytest
-from blocks import each_format
 from support import BF16, F16, F32, F64, TESTS, assert_close, assert_same_bits, sixteenths
 
 import tensorkit as tk
@@ -60,7 +59,7 @@ def test_convolution_gradients():
     assert_same_bits(grads, want)
 
 
-@each_format
+@pytest.mark.parametrize("format", ["q8_0", "q5_0", "q4_0", "q6_k", "q4_k"])
 def test_quantised_matrices(isa, format):
     """Each holds 300 x 3 weights. The gguf package read the expected ones from its blocks."""
     packed = opened(format, 2)

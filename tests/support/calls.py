@@ -67,6 +67,12 @@ def _through_prepack(b):
     return tk.prepack(b).to_numpy()
 
 
+def _cross_entropy_and_gradient(logits, labels):
+    losses = tk.cross_entropy(logits, labels)
+    grad = np.empty(np.shape(logits), losses.dtype)
+    return tk.cross_entropy(logits, labels, grad=grad), grad
+
+
 def _pack_three(first, second, third, out=None):
     return tk.pack([first, second, third], -1, out=out)
 
@@ -88,6 +94,16 @@ CALLS = {
         tk.gemm,
         {"a": "nn"},
         lambda n: {"b": tk.prepack(uniform((n, n)), format="q6_k", compute="float32")},
+    ),
+    "gemm back through weights": Call(
+        tk.gemm,
+        {"a": "nn"},
+        lambda n: {"b": tk.prepack(uniform((n, n)), format="q4_0"), "trans_b": True},
+    ),
+    "gemm experts": Call(
+        tk.gemm,
+        {"a": "nn", "bias": "n"},
+        lambda n: {"b": tk.prepack(uniform((3, n, n)), format="q8_0"), "experts": indices(n, 3)},
     ),
     "prepack": Call(_through_prepack, {"b": "nn"}),
     "activation": Call(tk.activation, {"x": "nn"}, lambda n: {"kind": "gelu"}),
@@ -115,6 +131,26 @@ CALLS = {
     ),
     "attention masked": Call(
         tk.attention, {"q": "nn", "k": "en", "v": "en"}, lambda n: {"mask": uniform(4 * n) > 0.3}
+    ),
+    "attention with sinks": Call(
+        tk.attention, {"q": "snn", "k": "dnn", "v": "dnn"}, lambda n: {"sinks": uniform(4)}
+    ),
+    "attention backward": Call(
+        tk.attention_backward,
+        {"dy": "snn", "q": "snn", "k": "dnn", "v": "dnn"},
+        lambda n: {"causal": True},
+    ),
+    "gated slope": Call(
+        tk.activation_backward, {"dy": "nn", "x": "nn", "gate": "nn"}, lambda n: {"kind": "silu"}
+    ),
+    "softmax backward": Call(tk.softmax_backward, {"dy": "nn", "y": "nn"}),
+    "softmax backward, columns": Call(
+        tk.softmax_backward, {"dy": "nn", "y": "nn"}, lambda n: {"axis": 0}
+    ),
+    "layer_norm backward": Call(tk.layer_norm_backward, {"dy": "snn", "x": "snn", "weight": "n"}),
+    "rms_norm backward": Call(tk.rms_norm_backward, {"dy": "en", "x": "en", "weight": "n"}),
+    "cross_entropy": Call(
+        _cross_entropy_and_gradient, {"logits": "nk"}, lambda n: {"labels": indices(n, 12)}
     ),
     "transpose": Call(tk.transpose, {"x": "nn"}, is_arithmetic=False),
     "broadcast_to": Call(tk.broadcast_to, {"x": "n"}, lambda n: {"shape": (n, n)}, False),

@@ -20,6 +20,24 @@ INLINE int64_t bytes_between(tki_matrix from, tki_matrix to) {
     return (int64_t)((uintptr_t)to.data - (uintptr_t)from.data);
 }
 
+/* Where the vector for the columns from `at` on starts. The last overlaps the one before it. */
+INLINE int64_t vector_start(int64_t at, int64_t columns) {
+    return tki_max(tki_min(at, columns - LANES), 0);
+}
+
+/* Carries the chains of a vector of keys on, through the columns from `skipped` on of one vector.
+ */
+INLINE void extend_scores(int rows, const vec columns[LANES], int skipped, const real *q,
+                          int64_t stride, vec sums[FEW_AT_ONCE]) {
+    __asm__("" : "+r"(q)); /* or every broadcast is hoisted, and spilled */
+    UNROLL for (int i = 0; i < LANES; i++) {
+        UNROLL for (int row = 0; row < rows; row++) {
+            if (i >= skipped)
+                sums[row] = vec_fma(vec_splat(q[row * stride + i]), columns[i], sums[row]);
+        }
+    }
+}
+
 /* Groups of keys take turns, since one group's chains are too few to fill the units. */
 INLINE void score_few(const tki_key_segment *segment, tk_dtype type, int rows, const real *queries,
                       int64_t depth, real *scores) {
@@ -32,24 +50,23 @@ INLINE void score_few(const tki_key_segment *segment, tk_dtype type, int rows, c
     for (int key = 0; key < padded; key++)
         keys[key] = segment->k.data + (key < count ? key : count - 1) * segment->k.row_stride;
     for (int64_t at = 0; at < depth; at += LANES) {
-        int64_t ahead = at * size * (is_dense ? padded : 1);
+        const int64_t start = vector_start(at, depth);
+        int64_t ahead = start * size * (is_dense ? padded : 1);
         for (int key = 0; key < padded; key += LANES) {
             vec columns[LANES], sums[FEW_AT_ONCE];
             UNROLL for (int i = 0; i < LANES; i++) {
-                columns[i] = vec_load_as(type, keys[key + i] + at * size);
+                columns[i] = vec_load_as(type, keys[key + i] + start * size);
                 prefetch_far(segment->next_k.data, ahead), ahead += step;
             }
             transpose_vectors(columns);
             UNROLL for (int row = 0; row < rows; row++) {
                 sums[row] = at ? vec_load(scores + row * TKI_KEY_SEGMENT + key) : ZERO;
             }
-            const real *q = queries + at;
-            __asm__("" : "+r"(q)); /* or every broadcast is hoisted, and spilled */
-            UNROLL for (int i = 0; i < LANES; i++) {
-                UNROLL for (int row = 0; row < rows; row++) {
-                    sums[row] = vec_fma(vec_splat(q[row * depth + i]), columns[i], sums[row]);
-                }
-            }
+            if (start == at)
+                extend_scores(rows, columns, 0, queries + at, whole_vectors(depth), sums);
+            else
+                extend_scores(rows, columns, (int)(at - start), queries + start,
+                              whole_vectors(depth), sums);
             UNROLL for (int row = 0; row < rows; row++) {
                 vec_store(scores + row * TKI_KEY_SEGMENT + key, sums[row]);
             }
@@ -58,7 +75,7 @@ INLINE void score_few(const tki_key_segment *segment, tk_dtype type, int rows, c
 }
 
 INLINE void weigh_few_columns(const tki_key_segment *segment, tk_dtype type, int rows, int vectors,
-                              const real *weights, int64_t column, int64_t width, real *out) {
+                              const real *weights, int64_t column, int64_t stride, real *out) {
     const int size = tki_type_size(type);
     const int64_t ahead = bytes_between(segment->v, segment->next_v);
     vec sums[FEW_AT_ONCE][TILE_VECTORS];
@@ -82,21 +99,25 @@ INLINE void weigh_few_columns(const tki_key_segment *segment, tk_dtype type, int
     }
     UNROLL for (int row = 0; row < rows; row++) {
         UNROLL for (int v = 0; v < vectors; v++) {
-            vec_store(out + row * width + column + v * LANES, sums[row][v]);
+            vec_store(out + row * stride + column + v * LANES, sums[row][v]);
         }
     }
 }
 
 INLINE void weigh_few(const tki_key_segment *segment, tk_dtype type, int rows, const real *weights,
                       int64_t width, real *out) {
+    const int64_t stride = whole_vectors(width);
     int64_t column = 0;
     for (; width - column >= TILE_VECTORS * LANES; column += TILE_VECTORS * LANES)
-        weigh_few_columns(segment, type, rows, TILE_VECTORS, weights, column, width, out);
-    for (; column < width; column += LANES)
-        weigh_few_columns(segment, type, rows, 1, weights, column, width, out);
+        weigh_few_columns(segment, type, rows, TILE_VECTORS, weights, column, stride, out);
+    for (; column < width; column += LANES) {
+        for (int row = 0; row < rows; row++) vec_store(out + row * stride + column, ZERO);
+        weigh_few_columns(segment, type, rows, 1, weights, vector_start(column, width), stride,
+                          out);
+    }
 }
 
-/* One of the two products: `in` by the keys, or by the values. `length` is a padded row of those.
+/* One of the two products: `in` by the keys, or by the values. `length` is a row of those.
  */
 typedef struct {
     const tki_key_segment *segment;
@@ -134,21 +155,23 @@ NOINLINE void multiply_few(few_product p, int rows) {
         else
             multiply_few_type(p, REAL_TYPE, rows);
         if (rows <= FEW_AT_ONCE) return;
-        p.in += FEW_AT_ONCE * (p.weighs ? TKI_KEY_SEGMENT : p.length);
-        p.out += FEW_AT_ONCE * (p.weighs ? p.length : TKI_KEY_SEGMENT);
+        p.in += FEW_AT_ONCE * (p.weighs ? TKI_KEY_SEGMENT : whole_vectors(p.length));
+        p.out += FEW_AT_ONCE * (p.weighs ? whole_vectors(p.length) : TKI_KEY_SEGMENT);
     }
 }
 
 NOINLINE void weigh_carefully(const tki_query_tile *tile, const tki_key_segment *segment,
                               const real *scores, const real *weights, real *out) {
     for (int64_t column = 0; column < tile->width; column += LANES) {
+        const int64_t start = vector_start(column, tile->width);
         vec sum = ZERO;
         for (int key = 0; key < segment->count; key++) {
             if (scores[key] == -REAL_INFINITY) continue;
-            const vec value = vec_load_as(segment->v.type, tki_at(segment->v, key, column).data);
+            const vec value = vec_load_as(segment->v.type, tki_at(segment->v, key, start).data);
             sum = vec_fma(vec_splat(weights[key]), value * (real)tile->careful_scale, sum);
         }
-        vec_store(out + column, sum);
+        vec_store(out + column, ZERO);
+        vec_store(out + start, sum);
     }
 }
 
@@ -162,7 +185,8 @@ INLINE real adjust_row(const tki_query_tile *tile, const tki_key_segment *segmen
     vec top = HIDDEN;
     for (int key = 0; key < segment->count; key += LANES) {
         vec score = vec_load(scores + key);
-        if (segment->mask.data) score = masked_score(score, vec_load(row_of(segment->mask, row) + key));
+        if (segment->mask.data)
+            score = masked_score(score, vec_load(row_of(segment->mask, row) + key));
         score = vec_select(first_lanes(end - key) & ~first_lanes(first - key), score, HIDDEN);
         vec_store(scores + key, score);
         top = vec_at_least(score, top);
@@ -190,15 +214,16 @@ static void attend_few(const tki_query_tile *tile, const tki_key_segment *segmen
     const tki_attended next = {tops, totals, weights + tile->rows * TKI_KEY_SEGMENT};
     const tki_attended *into = is_first ? state : &next;
     if (tile->depth == 0) memset(scores, 0, sizeof scores);
-    multiply_few((few_product){segment, false, tile->queries, whole_vectors(tile->depth), scores},
-                 tile->rows);
+    multiply_few((few_product){segment, false, tile->queries, tile->depth, scores}, tile->rows);
+    const int boost = tile->careful_scale != 0 ? 0 : TKI_WEIGHT_BOOST;
     vec all_tops = ZERO, all_totals = ZERO;
     for (int row = 0; row < tile->rows; row++) {
         const int at = row * TKI_KEY_SEGMENT;
         const vec top = vec_splat(adjust_row(tile, segment, row, scores + at));
         vec total = ZERO;
         for (int key = 0; key < segment->count; key += LANES) {
-            const vec weight = vec_exp(vec_load(scores + at + key) - shift_for(top));
+            const vec weight =
+                weight_of(vec_load(scores + at + key) - shift_for(top), LEAST_NORMAL_POWER, boost);
             vec_store(weights + at + key, weight);
             total += weight;
         }
@@ -210,8 +235,7 @@ static void attend_few(const tki_query_tile *tile, const tki_key_segment *segmen
     if (tile->careful_scale != 0)
         weigh_carefully(tile, segment, scores, weights, into->sums);
     else
-        multiply_few((few_product){segment, true, weights, whole_vectors(tile->width), into->sums},
-                     tile->rows);
+        multiply_few((few_product){segment, true, weights, tile->width, into->sums}, tile->rows);
     if (!is_first) merge_few(tile, state, &next);
 }
 

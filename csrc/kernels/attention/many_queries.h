@@ -3,7 +3,7 @@
  * register tile, and each buffer holds the transposes of its strips, one after another. */
 #pragma once
 
-#include "steps.h"
+#include "hiding.h"
 #include "../../simd/transpose.h"
 
 enum { STRIP_QUERIES = TILE_VECTORS * LANES, TALLEST_TILE = 8, STEPS_PER_LINE = 2 };
@@ -130,70 +130,22 @@ NOINLINE void multiply_query_strip(const strip_product *restrict p, int vectors)
         multiply_query_vectors(p, 1);
 }
 
-/* The keys of a segment that some of a strip's rows see. `first` is a multiple of LANES. */
-typedef struct {
-    int first, end;
-} key_range;
-
-INLINE void mask_query_vector(const tki_query_tile *tile, tki_rows mask, int row, key_range keys,
-                              real *scores) {
-    for (int key = keys.first; key < keys.end; key += LANES) {
-        vec x[LANES];
-        if (mask.stride == 0) {
-            UNROLL for (int i = 0; i < LANES; i++) x[i] = vec_splat(row_of(mask, 0)[key + i]);
-        } else {
-            UNROLL for (int i = 0; i < LANES; i++) {
-                x[i] = vec_load(row_of(mask, tki_min(row + i, tile->rows - 1)) + key);
-            }
-            transpose_vectors(x);
-        }
-        UNROLL for (int i = 0; i < LANES; i++) {
-            real *at = scores + (key + i) * STRIP_QUERIES;
-            vec_store(at, masked_score(vec_load(at), x[i]));
-        }
-    }
-}
-
-INLINE vec_mask load_key_numbers(const int32_t *numbers) {
-    ints narrow;
-    memcpy(&narrow, numbers, sizeof narrow);
-    return __builtin_convertvector(narrow, vec_mask);
-}
-
 /* Turns the scores of a vector of rows into weights. */
-NOINLINE void weigh_query_vector(const tki_query_tile *tile, const tki_key_segment *segment, int row,
-                                 key_range keys, real *scores, vec *top, vec *total) {
-    const int padded_end = (int)whole_vectors(keys.end);
+NOINLINE void weigh_query_vector(const tki_query_tile *tile, const tki_key_segment *segment,
+                                 int row, key_range keys, real *scores, vec *top, vec *total) {
     if (tile->softcap != 0)
         cap_scores(scores + keys.first * STRIP_QUERIES, keys.end - keys.first, STRIP_QUERIES,
                    tile->softcap);
-    for (int key = keys.end; key < padded_end; key++)
-        vec_store(scores + key * STRIP_QUERIES, HIDDEN);
-    if (segment->mask.data) mask_query_vector(tile, segment->mask, row, keys, scores);
-    if (segment->first) {
-        const vec_mask first = load_key_numbers(segment->first + row);
-        const vec_mask end = load_key_numbers(segment->end + row);
-        for (real_int key = keys.first; key < keys.end; key++) {
-            real *at = scores + key * STRIP_QUERIES;
-            vec_store(at, vec_select((first <= key) & (end > key), vec_load(at), HIDDEN));
-        }
-    }
-    vec parts[LANES];
-    UNROLL for (int i = 0; i < LANES; i++) parts[i] = HIDDEN;
-    for (int key = keys.first; key < keys.end; key += LANES) {
-        UNROLL for (int i = 0; i < LANES; i++) {
-            parts[i] = vec_at_least(vec_load(scores + (key + i) * STRIP_QUERIES), parts[i]);
-        }
-    }
-    UNROLL for (int i = LANES - 1; i > 0; i--) parts[i / 2] = vec_at_least(parts[i], parts[i / 2]);
-    *top = parts[0];
+    *top = hide_scores(tile, segment, row, keys, scores, STRIP_QUERIES);
 
-    const vec shift = shift_for(parts[0]);
+    vec parts[LANES];
+    const vec shift = shift_for(*top);
     UNROLL for (int i = 0; i < LANES; i++) parts[i] = ZERO;
     for (int key = keys.first; key < keys.end; key += LANES) {
         UNROLL for (int i = 0; i < LANES; i++) {
             real *at = scores + (key + i) * STRIP_QUERIES;
-            const vec weight = vec_exp(vec_load(at) - shift);
+            const vec weight =
+                weight_of(vec_load(at) - shift, LEAST_NORMAL_POWER, TKI_WEIGHT_BOOST);
             vec_store(at, weight);
             parts[i] += weight;
         }
@@ -211,7 +163,8 @@ INLINE void attend_strip(const tki_query_tile *tile, const tki_key_segment *segm
     const int rows = (int)tki_min(tile->rows - row, STRIP_QUERIES);
     const int vectors = (rows + LANES - 1) / LANES;
     key_range keys = {0, segment->count};
-    if (segment->first) keys = (key_range){segment->first[row] & -LANES, segment->end[row + rows - 1]};
+    if (segment->first)
+        keys = (key_range){segment->first[row] & -LANES, segment->end[row + rows - 1]};
     if (keys.end <= keys.first) {
         if (!is_first) return;
         keys = (key_range){0, 1};
@@ -219,8 +172,9 @@ INLINE void attend_strip(const tki_query_tile *tile, const tki_key_segment *segm
     real *scores = tile->work;
     const int count = keys.end - keys.first;
     multiply_query_strip(
-        &(strip_product){tki_at(segment->k, keys.first, 0).data, segment->k.row_stride, sizeof(real),
-                         count, tile->depth, column_in_strips(tile->queries, tile->depth, row),
+        &(strip_product){tki_at(segment->k, keys.first, 0).data, segment->k.row_stride,
+                         sizeof(real), count, tile->depth,
+                         column_in_strips(tile->queries, tile->depth, row),
                          scores + keys.first * STRIP_QUERIES, NULL, segment->next_v,
                          row ? 0 : tile->width * tki_type_size(segment->next_v.type)},
         vectors);
@@ -237,10 +191,11 @@ INLINE void attend_strip(const tki_query_tile *tile, const tki_key_segment *segm
         }
     }
     multiply_query_strip(
-        &(strip_product){tki_at(segment->v, keys.first, 0).data, sizeof(real), segment->v.row_stride,
-                         tile->width, count, scores + keys.first * STRIP_QUERIES,
-                         column_in_strips(state->sums, tile->width, row), is_first ? NULL : factors,
-                         segment->next_k, row ? 0 : tile->depth * tki_type_size(segment->next_k.type)},
+        &(strip_product){
+            tki_at(segment->v, keys.first, 0).data, sizeof(real), segment->v.row_stride,
+            tile->width, count, scores + keys.first * STRIP_QUERIES,
+            column_in_strips(state->sums, tile->width, row), is_first ? NULL : factors,
+            segment->next_k, row ? 0 : tile->depth * tki_type_size(segment->next_k.type)},
         vectors);
 }
 

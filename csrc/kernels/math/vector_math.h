@@ -37,9 +37,9 @@ typedef struct {
 } exp_parts;
 
 /* x = n log(2) + r. `high` and `low` add up to x, and may hold more of its digits. */
-INLINE exp_parts split_exp(vec x, vec high, const vec *low) {
+INLINE exp_parts split_scaled_exp(vec x, vec high, const vec *low, int power_of_two) {
     /* The sum's last bits are n plus the exponent bias, ready to be shifted into place. */
-    const real rounder = BY_PRECISION(0x1.8p23f + 127, 0x1.8p52 + 1023);
+    const real rounder = BY_PRECISION(0x1.8p23f + 127, 0x1.8p52 + 1023) + (real)power_of_two;
     /* The first part is short enough that n times it is exact. */
     const real ln2_high = BY_PRECISION(0x1.62e4p-1f, 0x1.62e42fefa38p-1);
     const real ln2_low = BY_PRECISION(0x1.7f7d1cp-20f, 0x1.ef35793c7673p-45);
@@ -53,6 +53,10 @@ INLINE exp_parts split_exp(vec x, vec high, const vec *low) {
         .fraction = vec_fma(polynomial, nonzero_product(r, r), r),
         .fine_fraction = vec_fma(nonzero_product(polynomial, r), r, r),
     };
+}
+
+INLINE exp_parts split_exp(vec x, vec high, const vec *low) {
+    return split_scaled_exp(x, high, low, 0);
 }
 
 /* For x <= 0. Within 1 ULP, or 0 where the result is about to turn subnormal. */

@@ -61,8 +61,23 @@ typedef struct {
     bool is_crowded;  /* the threshold lets too many through; true at the start */
 } tki_selection;
 
+/* Operands of the rows' gradients. dx may be exactly an input. */
+typedef struct {
+    int64_t rows, columns;
+    tki_rows dx, dy, x; /* softmax has its result as x */
+    /* For a norm. Each row is added to the padded sums in turn. */
+    const void *weight; /* or NULL */
+    double eps;
+    void *weight_sums, *bias_sums;
+} tki_row_gradient;
+
+typedef void tki_row_gradient_kernel(const tki_row_gradient *operands);
+
 typedef struct {
     tki_row_function softmax[TKI_DIRECTIONS], layer_norm[TKI_DIRECTIONS], rms_norm[TKI_DIRECTIONS];
+    tki_row_gradient_kernel *softmax_backward, *layer_norm_backward, *rms_norm_backward;
+    /* The loss of one row. `grad` is NULL, or gets alpha * (softmax - one-hot), and may be x. */
+    double (*cross_entropy)(int64_t count, const void *x, int64_t label, double alpha, void *grad);
     void (*rotate)(const tki_rotation *operands);
     /* Looks at the next values of the row. k is at least 1. */
     void (*offer)(tki_selection *selection, int64_t count, const void *x, int64_t first_index);

@@ -12,10 +12,11 @@ from torch_geometric.nn.conv import spline_conv as _module
 from torch_geometric.typing import Adj, OptPairTensor, Size
 from torch_geometric.utils import is_sparse
 
+from ...errors import ArgumentError
+from ..modules import has_hooks, is_unchanged
 from . import functions as _ours
 from .conv import convolve_into
 from .edges import listed_edges
-from ..modules import has_hooks, is_unchanged
 
 _SplineConv = _module.SplineConv
 _AGGREGATIONS = {
@@ -38,6 +39,8 @@ def _basis(
     pseudo: Tensor, kernel_size: Tensor, is_open_spline: Tensor, degree: int = 1
 ) -> tuple[Tensor, Tensor]:
     if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+        if not isinstance(pseudo, Tensor):
+            raise ArgumentError(f"edge_attr must hold the pseudo-coordinates, got {pseudo}")
         other: Any = None if pseudo.is_cpu else _other_basis
         if other:
             return other(pseudo, kernel_size, is_open_spline, degree)  # type: ignore[no-any-return]

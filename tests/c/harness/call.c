@@ -34,6 +34,15 @@ const operation *const OPERATIONS[NUM_OPERATIONS] = {
     &RMS_NORM,
     &ROTARY,
     &TOP_K,
+    &GATED_BACKWARD,
+    &SOFTMAX_BACKWARD,
+    &RMS_NORM_BACKWARD,
+    &LAYER_NORM_BACKWARD,
+    &CROSS_ENTROPY,
+    &ATTENTION_BACKWARD,
+    &GEMM_EXPERTS,
+    &GEMM_TRANSPOSED,
+    &TAKE,
 };
 
 static int64_t offset_of(const array *a, int64_t row, int64_t column) {

@@ -14,7 +14,7 @@
 #include "guarded.h"
 #include "source.h"
 
-enum { MAX_ARRAYS = 20, MAX_INTEGERS = 12, MAX_MISTAKES = 160 };
+enum { MAX_ARRAYS = 20, MAX_INTEGERS = 12, MAX_MISTAKES = 200 };
 
 typedef enum {
     SMALL,   /* sizes around the tile edges, 0 included */
@@ -97,7 +97,10 @@ extern const operation GEMM, GEMM_BATCHED, GEMM_PREPACKED, ACTIVATION, DEACTIVAT
 extern const operation GATED_ACTIVATION, RMS_NORM, ROTARY, TOP_K;
 extern const operation QUANTIZE, DEQUANTIZE, GEMM_BLOCKS, GEMM_QUANTIZED;
 
-enum { NUM_OPERATIONS = 27 };
+extern const operation GATED_BACKWARD, SOFTMAX_BACKWARD, RMS_NORM_BACKWARD, LAYER_NORM_BACKWARD,
+    CROSS_ENTROPY, ATTENTION_BACKWARD, GEMM_EXPERTS, GEMM_TRANSPOSED, TAKE;
+
+enum { NUM_OPERATIONS = 36 };
 extern const operation *const OPERATIONS[NUM_OPERATIONS];
 
 /* ---- drawing.c: the parts that operations are drawn from ---- */

@@ -16,9 +16,9 @@ static const struct {
     void (*check)(int scale);
     bool eager;
 } SUITES[] = {
-    {"settings", check_settings}, {"faults", check_faults, true},   {"pool", check_pool},
-    {"fork", check_fork, true},   {"callers", check_callers, true}, {"tasks", check_tasks},
-    {"cgroup", check_cgroup},     {"scaling", check_scaling},
+    {"settings", check_settings},   {"faults", check_faults, true},   {"pool", check_pool},
+    {"fork", check_fork, true},     {"callers", check_callers, true}, {"tasks", check_tasks},
+    {"hosted", check_hosted, true}, {"cgroup", check_cgroup},         {"scaling", check_scaling},
 };
 
 int main(int argc, char **argv) {

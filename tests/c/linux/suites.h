@@ -16,6 +16,7 @@ void check_pool(int scale);
 void check_scaling(int scale);
 void check_fork(int scale);
 void check_callers(int scale);
+void check_hosted(int scale);
 void check_tasks(int scale);
 void check_cgroup(int scale);
 
