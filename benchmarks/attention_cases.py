@@ -22,13 +22,23 @@ SHAPES = [
     (1, 12, 12, 512, 512, 64, False),
     (1, 9, 3, 2048, 2048, 64, True),
     (1, 32, 8, 1, 4096, 128, False),
+    (32, 12, 12, 20, 20, 32, False),
+    (4, 12, 12, 197, 197, 64, False),
+    (1, 16, 16, 729, 729, 72, False),
+    (1, 32, 8, 512, 512, 128, True),
+    (1, 9, 3, 1, 256, 64, False),
+    (8, 12, 12, 1, 1024, 64, False),
 ]
+# Keys and values in float16, as a cache often is. The peers need the queries in it too.
+HALF_SHAPES = [(1, 32, 8, 1, 4096, 128, False), (1, 9, 3, 1024, 1024, 64, True)]
 LONG = 16_384
 
 
 def _in_onnx_runtime(q: Array, k: Array, v: Array, causal: bool) -> Call:
     feed = {"q": q, "k": k, "v": v}
-    value = partial(onnx.helper.make_tensor_value_info, elem_type=onnx.TensorProto.FLOAT)
+    value = partial(
+        onnx.helper.make_tensor_value_info, elem_type=onnx.helper.np_dtype_to_tensor_dtype(q.dtype)
+    )
     graph = onnx.helper.make_graph(
         [onnx.helper.make_node("Attention", list(feed), ["out"], is_causal=int(causal))],
         "attention",
@@ -58,18 +68,23 @@ def _peers(q: Array, k: Array, v: Array, causal: bool) -> dict[str, Call]:
 
 
 def fused() -> Iterator[Case]:
-    for batch, heads, key_heads, queries, keys, d, causal in SHAPES:
-        q = normal(batch, heads, queries, d)
-        k, v = normal(batch, key_heads, keys, d), normal(batch, key_heads, keys, d)
+    typed = [(*shape, "f4") for shape in SHAPES] + [(*shape, "f2") for shape in HALF_SHAPES]
+    for batch, heads, key_heads, queries, keys, d, causal, dtype in typed:
+        q = normal(batch, heads, queries, d, dtype=dtype)
+        k, v = normal(2, batch, key_heads, keys, d, dtype=dtype)
+
         peers = _peers(q, k, v, causal)
         if heads != key_heads and not causal:
             # A peer reads each key only once if it is given a group's heads as more queries.
             for name, call in _peers(q.reshape(batch, key_heads, -1, d), k, v, False).items():
                 peers[f"{name}, regrouped"] = _with_heads_as_queries(call, q.shape)
         yield Case(
-            f"{batch}x{heads} heads on {key_heads}, {queries}x{keys}x{d}" + ", causal" * causal,
+            f"{batch}x{heads} heads on {key_heads}, {queries}x{keys}x{d}"
+            + ", causal" * causal
+            + ", float16" * (dtype == "f2"),
             partial(tk.attention, q, k, v, causal=causal),
             peers,
+            tolerance=1e-4 if dtype == "f4" else 1e-2,
             flops=4.0 * q.size * keys / (2 if causal else 1),
             bytes_moved=2 * q.nbytes + k.nbytes + v.nbytes,
         )

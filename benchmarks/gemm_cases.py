@@ -55,6 +55,8 @@ def awkward() -> Iterator[Case]:
     for shape in (
         (33, 35, 37),
         (700, 1300, 900),
+        (3000, 40, 300),
+        (3000, 300, 40),
         (3000, 10, 784),
         (100_000, 3, 3),
         (2, 2048, 2048),
@@ -65,6 +67,7 @@ def awkward() -> Iterator[Case]:
         (2, 2, 1_000_000),
     ):
         yield plain_case(*shape, np.float32)
+    yield plain_case(1, 1, 64, np.float32, batch=(2000,))
     yield plain_case(16, 16, 16, np.float32, batch=(2000,))
     for shape in ((1, 1, 3), (1, 1, 1), (2, 2, 2), (4, 4, 4), (8, 8, 8)):
         yield plain_case(*shape, np.float32, batch=(200_000,))

@@ -41,6 +41,7 @@ class Case:
 class Family:
     name: str
     cases: Callable[[], Iterator[Case]]
+    in_summary: bool = True
 
 
 @dataclass

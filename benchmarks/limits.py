@@ -15,14 +15,19 @@ from harness import PAUSE, Case
 import tensorkit as tk
 
 
+def compiled(source: Path, *flags: str) -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, f"{source.stem}.so")
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, *flags, "-o", library], check=True)
+        return ctypes.CDLL(str(library))
+
+
 @cache
 def _loops() -> ctypes.CDLL:
     width = {"avx512": 64, "avx2": 32}.get(tk.runtime_info()["isa"], 16)
     flags = ["-O3", "-march=native", "-ffp-contract=fast", f"-DVECTOR_BYTES={width}"]
-    with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(__file__).with_suffix(".c"), Path(folder, "limits.so")
-        subprocess.run(["cc", *flags, "-shared", "-fPIC", source, "-o", library], check=True)
-        loops = ctypes.CDLL(str(library))
+    loops = compiled(Path(__file__).with_suffix(".c"), *flags)
+
     loops.multiply_add.argtypes = [ctypes.c_int64]
     loops.read_memory.argtypes = [ctypes.c_void_p, *[ctypes.c_int64] * 3]
     loops.multiply_add.restype = loops.read_memory.restype = ctypes.c_double

@@ -40,12 +40,22 @@ def ort_chain(x: Array, *steps: str | tuple[str, Sequence[Array]]) -> Call:
     return ort_graph(x, nodes, constants)
 
 
-def ort_graph(x: Array, nodes: Sequence[Any], constants: Sequence[Any]) -> Call:
+def ort_operator(
+    name: str, x: Array, *operands: Array, outputs: int = 1, **attributes: Any
+) -> Call:
+    """The first output of one operator, whose other operands are constants."""
+    names = [f"constant{i}" for i in range(len(operands))]
+    results = [f"result{i}" for i in range(outputs)]
+    node = onnx.helper.make_node(name, ["value0", *names], results, **attributes)
+    return ort_graph(x, [node], list(map(onnx.numpy_helper.from_array, operands, names)), 23)
+
+
+def ort_graph(x: Array, nodes: Sequence[Any], constants: Sequence[Any], opset: int = 20) -> Call:
     """The nodes, which lead from `value0` to the last one's output, run on x."""
     source = onnx.helper.make_tensor_value_info("value0", onnx.TensorProto.FLOAT, x.shape)
     result = onnx.helper.make_tensor_value_info(nodes[-1].output[0], onnx.TensorProto.FLOAT, None)
     graph = onnx.helper.make_graph(nodes, "chain", [source], [result], constants)
-    opsets = [onnx.helper.make_opsetid("", 20), onnx.helper.make_opsetid("com.microsoft", 1)]
+    opsets = [onnx.helper.make_opsetid("", opset), onnx.helper.make_opsetid("com.microsoft", 1)]
     model = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
     session, feed = ort_session(model.SerializeToString()), {"value0": x}
     return lambda: session.run(None, feed)[0]

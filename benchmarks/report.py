@@ -1,11 +1,15 @@
-"""Markdown tables and the chart."""
+"""Markdown tables, the table of every shape, and the chart."""
 
+import csv
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import geometric_mean
 
-from harness import OURS, Family, Result, mean_ratio
+from harness import OURS, Family, Result
 
 Measured = Sequence[tuple[Family, list[Result]]]
+Record = dict[str, str]
+Ratios = dict[str, list[float]]
 
 
 def row(*cells: object) -> str:
@@ -40,27 +44,58 @@ def shape_row(result: Result) -> str:
     )
 
 
-def summary(measured: Measured) -> str:
-    return table(
-        ("family", "ratio", "worst shape"),
-        (
-            (
-                family.name,
-                ratio(mean_ratio(results)),
-                ratio(min(result.ratio for result in results)),
-            )
-            for family, results in measured
-        ),
-    )
+def shape_records(measured: Measured, machine: str) -> list[Record]:
+    return [
+        {
+            "family": family.name,
+            "shape": result.name,
+            "tensorkit µs": f"{result.seconds[OURS] * 1e6:.4g}",
+            "fastest peer": result.best_peer,
+            "peer µs": f"{result.seconds[result.best_peer] * 1e6:.4g}",
+            "ratio": f"{result.ratio:.2f}",
+            "share of limit": f"{result.share_of_limit:.2f}" if result.share_of_limit else "",
+            "machine": machine,
+        }
+        for family, results in measured
+        for result in results
+    ]
 
 
-def draw_chart(measured: Measured, title: str, path: Path) -> None:
+def renew_csv(path: Path, records: list[Record], order: list[str]) -> list[Record]:
+    """Replaces the families that were measured, and returns all that the file then has."""
+    renewed = {record["family"] for record in records}
+    old = csv.DictReader(path.read_text("utf-8").splitlines() if path.exists() else [])
+    records = [record for record in old if record["family"] not in renewed] + records
+    records.sort(key=lambda record: [*order, record["family"]].index(record["family"]))
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(records[0]) if records else [], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(records)
+    return records
+
+
+def ratios_by_family(records: list[Record], left_out: set[str]) -> Ratios:
+    ratios: Ratios = {}
+    for record in records:
+        if record["family"] not in left_out:
+            ratios.setdefault(record["family"], []).append(float(record["ratio"]))
+    return ratios
+
+
+def summary(measured: Ratios) -> str:
+    rows = [
+        (name, ratio(geometric_mean(each)), ratio(min(each))) for name, each in measured.items()
+    ]
+    return table(("family", "ratio", "worst shape"), rows)
+
+
+def draw_chart(measured: Ratios, title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 1.3 + 0.34 * len(measured)), layout="constrained")
     axes = figure.subplots()
-    for y, (_, results) in enumerate(measured):
-        ratios, mean = [result.ratio for result in results], mean_ratio(results)
+    for y, ratios in enumerate(measured.values()):
+        mean = geometric_mean(ratios)
         axes.barh(y, mean - 1, left=1, height=0.6, color="#a9c9e8")
         colors = ["#c0392b" if value < 1 else "#1f4e79" for value in ratios]
         axes.scatter(ratios, [y] * len(ratios), s=9, c=colors, zorder=3)
@@ -69,7 +104,7 @@ def draw_chart(measured: Measured, title: str, path: Path) -> None:
     axes.set_xscale("log")
     axes.set_xlim(0.3, 2.2 * axes.get_xlim()[1])
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_yticks(range(len(measured)), [family.name for family, _ in measured])
+    axes.set_yticks(range(len(measured)), list(measured))
     axes.invert_yaxis()
     axes.set_xlabel("fastest peer's time / ours (bar: geometric mean; dot: one shape; red: a loss)")
     axes.set_title(title, fontsize=10)

@@ -8,6 +8,7 @@ import formulas
 import numpy as np
 import torch
 from harness import Array, Call, Case, normal
+from peers import ORT, ort_operator
 
 import tensorkit as tk
 
@@ -27,6 +28,7 @@ def rms_norm_case(rows: int, width: int) -> Case:
         {
             "NumPy": partial(formulas.rms_norm, x, weight),
             "torch": partial(torch.rms_norm, tx, (width,), tweight, 1e-5),
+            ORT: ort_operator("RMSNormalization", x, weight, epsilon=1e-5),
         },
         bytes_moved=2 * x.nbytes,
     )
@@ -40,6 +42,13 @@ def _turned_in_torch(x: Any, both_cos: Any, sin: Any) -> Any:
     return result
 
 
+def _turned_in_onnx_runtime(x: Array, cos: Array, sin: Array, interleaved: bool) -> Call:
+    rows, tables = x.reshape(1, len(x), -1), (cos.swapaxes(0, 1), sin.swapaxes(0, 1))
+    options: dict[str, Any] = {"num_heads": x.shape[1], "interleaved": int(interleaved)}
+    turn = ort_operator("RotaryEmbedding", rows, *tables, **options)
+    return lambda: turn().reshape(x.shape)
+
+
 def rotary_cases(tokens: int, width: int) -> Iterator[Case]:
     """Interleaved pairs are complex numbers, which each peer multiplies in one pass."""
     size = 64 if width < 1024 else 128
@@ -50,10 +59,12 @@ def rotary_cases(tokens: int, width: int) -> Iterator[Case]:
     halves: dict[str, Call] = {
         "NumPy": partial(formulas.turned_halves, np.concatenate, x, cos, sin),
         "torch": partial(_turned_in_torch, tx, tcos, tsin),
+        ORT: _turned_in_onnx_runtime(x, cos, sin, False),
     }
     neighbours: dict[str, Call] = {
         "NumPy": lambda: (x.view(np.complex64) * turns).view(np.float32),
         "torch": lambda: (tx.view(torch.complex64) * tturns).view(torch.float32),
+        ORT: _turned_in_onnx_runtime(x, cos, sin, True),
     }
     moved = 2 * x.nbytes
     yield Case(f"rotary {_text(x)}", partial(tk.rotary, x, cos, sin), halves, bytes_moved=moved)
@@ -67,13 +78,17 @@ def norms_and_rotations() -> Iterator[Case]:
         yield from rotary_cases(tokens, width)
 
 
-def top_k_case(x: Array, k: int) -> Case:
+def top_k_case(x: Array, k: int, note: str = "") -> Case:
     """Only the values are compared, since the peers break ties as they please."""
     tensor = torch.from_numpy(x)
     return Case(
-        f"top {k} of {_text(x)}",
+        f"top {k} of {_text(x)}{note}",
         lambda: tk.top_k(x, k)[0],
-        {"NumPy": lambda: formulas.top_k(x, k)[0], "torch": lambda: torch.topk(tensor, k)[0]},
+        {
+            "NumPy": lambda: formulas.top_k(x, k)[0],
+            "torch": lambda: torch.topk(tensor, k)[0],
+            ORT: ort_operator("TopK", x, np.array([k]), outputs=2),
+        },
         tolerance=0,
         bytes_moved=x.nbytes,
     )
@@ -84,6 +99,9 @@ def top_k() -> Iterator[Case]:
         yield top_k_case(normal(*shape), 10)
     yield top_k_case(normal(1, 49_152), 40)
     yield top_k_case(normal(4096, 8), 2)
+    values = normal(1, 200_000)
+    yield top_k_case(values, values.size)
+    yield top_k_case(-np.sort(values), values.size, ", in order already")
 
 
 def _softmax_case(x: Array, axis: int) -> Case:

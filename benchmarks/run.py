@@ -13,19 +13,23 @@ os.environ.pop("OPENBLAS_CORETYPE", None)
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 import attention_cases
+import expert_cases
 import gemm_cases
 import layout_cases
 import limits
 import memory
 import minilm_cases
+import neighbours
 import peers
 import pointwise_cases
 import quantized_cases
 import report
 import row_cases
+import scaling
 import spline_cases
 import splinecnn_cases
 import sweeps
+import training_cases
 from harness import OURS, Family, Result, measure
 
 import tensorkit as tk
@@ -34,6 +38,8 @@ PEER_PACKAGES = ("numpy", "torch", "onnxruntime", "numexpr", "scipy")
 STUDIES = {
     "threads": sweeps.threads,
     "quantised formats": quantized_cases.formats,
+    "predicted scaling": scaling.predicted,
+    "awkward neighbours": neighbours.compared,
     "cliffs": sweeps.cliffs,
     "memory with out": memory.with_out,
     "attention's memory": attention_cases.extra_memory,
@@ -49,6 +55,7 @@ def families(cora: Path | None) -> list[Family]:
         Family("dense layer", gemm_cases.layers),
         Family("half weights", gemm_cases.half_weights),
         Family("quantised layer", quantized_cases.layers),
+        Family("experts", expert_cases.stacks),
         Family("small calls", gemm_cases.small_calls),
         Family("activations", pointwise_cases.activations),
         Family("scaled elementwise, gradients", pointwise_cases.elementwise),
@@ -57,15 +64,19 @@ def families(cora: Path | None) -> list[Family]:
         Family("top_k", row_cases.top_k),
         Family("awkward rows and values", row_cases.awkward),
         Family("attention", attention_cases.fused),
+        Family("attention, forward and backward", training_cases.attention),
+        Family("norm gradients, cross_entropy", training_cases.rows),
+        Family("a step of a small GPT", training_cases.gpt_steps),
         Family("transpose", layout_cases.transposes),
         Family("broadcast, pack", layout_cases.broadcasts_and_packs),
         Family("all-MiniLM-L6-v2", minilm_cases.end_to_end),
         Family("SplineCNN, against plain PyTorch", splinecnn_cases.against_plain_torch),
         Family("SplineCNN, against Conv2d", splinecnn_cases.against_conv2d),
-        Family("basis, against torch-spline-conv", spline_cases.basis),
         Family("spline conv, against SciPy", partial(spline_cases.against_scipy, cora)),
-        Family("conv, against torch-spline-conv", partial(spline_cases.against_torch, cora)),
-        Family("training, against torch-spline-conv", partial(spline_cases.training, cora)),
+        # That package is far slower than plain PyTorch, so it would flatter the summary.
+        Family("basis, against torch-spline-conv", spline_cases.basis, False),
+        Family("conv, against torch-spline-conv", partial(spline_cases.against_torch, cora), False),
+        Family("training, against torch-spline-conv", partial(spline_cases.training, cora), False),
     ]
 
 
@@ -120,9 +131,13 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=tk.get_num_threads())
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--cora", type=Path, help="cora.npz, for its two convolution layers")
-    parser.add_argument("--chart", type=Path, help="the picture to draw")
+    parser.add_argument("--csv", type=Path, help="a table of every shape, to add to or renew")
+    parser.add_argument("--chart", type=Path, help="the picture to draw of that table")
+    parser.add_argument("--scaling-chart", type=Path, help="the picture of the predicted scaling")
+
     parser.add_argument("--llama", action="store_true", help="race llama-cpp-python on SmolLM2")
     options = parser.parse_args()
+    STUDIES["predicted scaling"] = partial(scaling.predicted, chart=options.scaling_chart)
     known = families(options.cora) + (smollm_families() if options.llama else [])
     words = options.only or [""]
     chosen = [f for f in known if any(word in f.name for word in words)]
@@ -138,15 +153,22 @@ def main() -> None:
     measured = [(family, run_family(family, options.rounds)) for family in chosen]
     for name in studies:
         print(f"\n### {name}\n\n{STUDIES[name](options.rounds)}", flush=True)
-    if measured:
-        print(f"\n### summary\n\n{report.summary(measured)}")
+    rows = report.shape_records(measured, machine())
+    if options.csv:
+        rows = report.renew_csv(options.csv, rows, [family.name for family in known])
+    ratios = report.ratios_by_family(rows, {f.name for f in known if not f.in_summary})
+    if ratios:
+        print(f"\n### summary\n\n{report.summary(ratios)}")
+
     stolen, ticks = cpu_ticks()
     if ticks > ticks_before:
         print(
             f"\nThe host stole {(stolen - stolen_before) / (ticks - ticks_before):.1%} of the time."
         )
-    if measured and options.chart:
-        report.draw_chart(measured, machine(), options.chart)
+    if ratios and options.chart:
+        report.draw_chart(
+            ratios, "; ".join(sorted({row["machine"] for row in rows})), options.chart
+        )
 
 
 if __name__ == "__main__":

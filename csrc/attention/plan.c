@@ -16,6 +16,7 @@ typedef struct {
 
     /* For keys that are shared out: each tile has `segments` states, from `first_key` on. */
     int64_t first_key, segments, state_bytes;
+    int64_t merges_in_tile; /* more than 1 if each row is merged by a task of its own */
     char *states;
 } attention_job;
 
@@ -61,17 +62,22 @@ static void run_segments(void *argument, int64_t task, tki_arena scratch) {
     }
 }
 
-static void merge_segments(void *argument, int64_t number, tki_arena scratch) {
+static void merge_segments(void *argument, int64_t task, tki_arena scratch) {
     const attention_job *job = argument;
+    const int64_t number = task / job->merges_in_tile, row = task % job->merges_in_tile;
     tki_attention_tile tile;
     tki_take_tile_buffers(&tile, &job->call, &scratch);
     tki_place_tile(&tile, number);
+    if (row >= tile.rows.count) return;
+    const tki_attention_tile whole = tile;
+    if (job->merges_in_tile > 1) tki_keep_one_row(&tile, row);
     bool is_first = true;
     for (int64_t segment = 0; segment < job->segments; segment++) {
-        if (key_of_segment(job, &tile, segment) < 0) continue;
-        const tki_attended next = kept_state(job, number * job->segments + segment);
+        if (key_of_segment(job, &whole, segment) < 0) continue;
+        const tki_attended next =
+            tki_state_from_row(&tile, kept_state(job, number * job->segments + segment), row);
         if (is_first)
-            tile.state = next;
+            tki_copy_state(&tile, &next);
         else
             tile.form->merge(&tile.queries, &tile.state, &next);
         is_first = false;
@@ -116,7 +122,7 @@ tk_status tk_private_attention(tk_context *ctx, const tk_private_attention_input
     threads = (int)tki_min(threads, units);
     const double worthwhile = fmax(nanoseconds / TKI_TIME.attention_task, threads);
     job.tasks = threads == 1 ? 1 : (int64_t)fmin((double)units, worthwhile);
-    if (job.segments) job.tasks = tki_min(job.tasks, 4 * threads);
+    if (job.segments) job.tasks = tki_min(job.tasks, 8 * threads);
 
     tki_arena sizing = {0};
     tki_take_tile_buffers(&(tki_attention_tile){0}, &job.call, &sizing);
@@ -129,8 +135,10 @@ tk_status tk_private_attention(tk_context *ctx, const tk_private_attention_input
     tki_run_pass(team, workers, job.tasks, job.segments ? run_segments : run_tiles, &job);
     if (job.segments) {
         const double merging = (double)(units * job.state_bytes) * TKI_TIME.merged_attention_byte;
-        tki_run_pass(team, tki_at_most(workers, tki_threads_for(team, merging)), job.tiles,
-                     merge_segments, &job);
+        workers = tki_at_most(workers, tki_threads_for(team, merging));
+        const bool by_row = workers.threads > job.tiles && tki_form_for(&job.call)->loads_vectors;
+        job.merges_in_tile = by_row ? job.call.tile_rows : 1;
+        tki_run_pass(team, workers, job.tiles * job.merges_in_tile, merge_segments, &job);
     }
     tki_release_workers(workers);
     return TK_OK;

@@ -62,6 +62,30 @@ void tki_place_tile(tki_attention_tile *tile, int64_t number) {
     tile->next_q = tki_row_at(tki_group_in(&next, call->q), (tki_row_place){next.first.query}, 0);
 }
 
+void tki_keep_one_row(tki_attention_tile *tile, int64_t row) {
+    tki_tile_rows one = tile->rows;
+    while (row-- > 0) one.first = tki_next_place(&one, one.first);
+    one.count = 1;
+    select_rows(tile, one);
+}
+
+tki_attended tki_state_from_row(const tki_attention_tile *tile, tki_attended state, int64_t row) {
+    const tki_kernels *kernels = tile->rows.call->kernels;
+    const int64_t at = row * kernels->size, width = tki_padded(kernels, tile->queries.width);
+    return (tki_attended){(char *)state.top + at, (char *)state.total + at,
+                          (char *)state.sums + at * width};
+}
+
+void tki_copy_state(const tki_attention_tile *tile, const tki_attended *state) {
+    const tki_kernels *kernels = tile->rows.call->kernels;
+    const int64_t rows =
+        tile->form->loads_vectors ? tile->rows.count : room_for_rows(tile->rows.call);
+    memcpy(tile->state.top, state->top, tki_padded(kernels, rows) * kernels->size);
+    memcpy(tile->state.total, state->total, tki_padded(kernels, rows) * kernels->size);
+    memcpy(tile->state.sums, state->sums,
+           rows * tki_padded(kernels, tile->queries.width) * kernels->size);
+}
+
 /* ---- Staging ---- */
 
 /* Lists the rows of q or out, or their stand-ins. Returns the stand-ins, or no data. */
@@ -175,12 +199,11 @@ static uint64_t write_rows(const tki_attention_tile *tile) {
 
 /* A row that is not finite may owe that to a hidden value, or to a sum that overflowed before it
  * was divided. So it is done again alone, ruling out each in turn. */
-static void redo_row(const tki_attention_tile *tile, tki_row_place place) {
+static void redo_row(const tki_attention_tile *tile, int row) {
     tki_attention_tile alone = *tile;
     alone.form = &tile->rows.call->kernels->attention->few;
     alone.clears_values = false;
-    select_rows(&alone,
-                (tki_tile_rows){tile->rows.call, tile->rows.batch, tile->rows.key_head, place, 1});
+    tki_keep_one_row(&alone, row);
     for (int attempt = 0; attempt < 2; attempt++) {
         alone.queries.careful_scale = attempt == 0 ? 1 : 0x1p-40;
         tki_attend_all(&alone);
@@ -195,7 +218,6 @@ void tki_finish_tile(tki_attention_tile *tile) {
         tki_attend_all(tile);
         left = write_rows(tile);
     }
-    for (tki_row_place place = tile->rows.first; left;
-         left >>= 1, place = tki_next_place(&tile->rows, place))
-        if (left & 1) redo_row(tile, place);
+    for (int row = 0; left; left >>= 1, row++)
+        if (left & 1) redo_row(tile, row);
 }

@@ -32,6 +32,17 @@ void tki_take_tile_buffers(tki_attention_tile *tile, const tki_attention *call, 
 /* Points the tile at its operands. */
 void tki_place_tile(tki_attention_tile *tile, int64_t number);
 
+/* Narrows a tile of the form for few rows to one of them. It keeps the bits that it would have had.
+ */
+void tki_keep_one_row(tki_attention_tile *tile, int64_t row);
+
+/* A state, for reading, from one of its rows on. Only the form for few rows has any but the first.
+ */
+tki_attended tki_state_from_row(const tki_attention_tile *tile, tki_attended state, int64_t row);
+
+/* Makes the tile's own state a copy of this one. */
+void tki_copy_state(const tki_attention_tile *tile, const tki_attended *state);
+
 void tki_load_queries(const tki_attention_tile *tile);
 
 /* Adds the segment that starts at `key` to `state`. Returns false, and does nothing, if the mask

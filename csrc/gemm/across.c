@@ -15,9 +15,7 @@ bool tki_suits_across(const tki_gemm *g, bool has_rival) {
     /* The tile wastes most of its lanes on a narrow b, but moves a and c less. */
     if (is_by_row(g)) return g->n <= 2 || (2 * g->n <= g->kernels->lanes && g->k * g->n <= 32);
     if (g->m > MOST_SIDE || g->n > MOST_SIDE || (g->m + g->n) * g->k > 256) return false;
-    for (int axis = 0; axis < g->batch_rank; axis++)
-        if (g->batch[axis].size >= LEAST_ITEMS) return true;
-    return false;
+    return g->batch_rank && g->batch[tki_longest_axis(g)].size >= LEAST_ITEMS;
 }
 
 typedef struct {
@@ -35,23 +33,19 @@ static buffers take_buffers(tki_arena *arena, const tki_gemm *g) {
 }
 
 void tki_plan_across(tki_gemm *g, tki_team *team) {
-    int longest = 0;
-    for (int axis = 1; axis < g->batch_rank; axis++)
-        if (g->batch[axis].size > g->batch[longest].size) longest = axis;
+    int longest = tki_longest_axis(g);
     if (is_by_row(g)) {
         g->batch[longest = g->batch_rank++] =
             (tki_batch_axis){g->m, g->a.row_stride, 0, g->c.row_stride};
         g->items *= g->m;
         g->m = 1;
     }
-    const tki_batch_axis across = g->batch[longest];
-    g->batch[longest] = g->batch[0];
-    g->batch[0] = across;
+    tki_make_innermost(g, longest);
 
     const int64_t elements = (g->m + g->n) * g->k + g->m * g->n, step = 4 * g->kernels->lanes;
     const int64_t fitting = tki_tuning_table().l1_bytes / 2 / (elements * g->kernels->size);
     g->across.chunk =
-        tki_min(tki_max(fitting / step, 1) * step, tki_padded(g->kernels, across.size));
+        tki_min(tki_max(fitting / step, 1) * step, tki_padded(g->kernels, g->batch[0].size));
     const int threads =
         tki_threads_for(team, (double)g->items * (double)elements * TKI_TIME.across_element);
     tki_arena sizing = {0};

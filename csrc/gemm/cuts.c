@@ -4,7 +4,7 @@
 #include "methods.h"
 
 enum {
-    STREAMED_DEPTH = 2048,
+
     STREAMED_COLUMNS = 2048,
     /* With no more than this many rows, the next slab of b is prefetched beside the present one.
      */
@@ -61,7 +61,7 @@ static void choose_slabs(tki_gemm *g) {
     g->stages_c = !tki_is_ready(kernels, g->c);
     g->stages_a = g->k && !tki_is_ready(kernels, g->a);
     if (g->method == TKI_STREAMED || g->method == TKI_NO_SUMS) {
-        g->slab_depth = tki_clamp(g->k, 1, STREAMED_DEPTH);
+        g->slab_depth = tki_clamp(g->k, 1, TKI_STREAMED_DEPTH);
         g->slab_columns = STREAMED_COLUMNS;
     } else if (g->method == TKI_DOTS) {
         g->slab_depth =
@@ -164,7 +164,9 @@ static bool cut_along_depth(tki_gemm *g) {
         g->n > MAX_STAGED_COLUMNS || g->m * g->n > SMALL_RESULT)
         return false;
     const int64_t slabs = tki_ceil_div(g->k, g->slab_depth);
-    if (slabs < 2 * g->workers.threads) return false;
+    const int64_t tiles = tki_ceil_div(g->m, g->row_unit) * tki_ceil_div(g->n, g->column_unit);
+    if (slabs < 2 * g->workers.threads && slabs <= g->items * tiles) return false;
+    g->workers.threads = (int)tki_min(g->workers.threads, slabs);
     g->slabs_at_once =
         tki_min(tki_max(WAITING_SUMS / (g->m * g->n), 2 * g->workers.threads), slabs);
     g->row_parts = g->column_parts = 1;

@@ -16,6 +16,8 @@ static void run(tki_gemm *g, tki_team *team, tki_gemm_data data, char *scratch) 
         tki_run_small(g, team);
     else if (g->method == TKI_TINY)
         tki_run_across(g, team);
+    else if (g->method == TKI_LONE_DOTS)
+        tki_run_lone_dots(g, team);
     else
         tki_run_pieces(g, team);
 }
@@ -34,6 +36,7 @@ tk_status tk_private_gemm(tk_context *ctx, const tk_view *a, const tk_view *b,
     tki_gemm gemm;
     tki_gemm_plan(&gemm, team, false, a, b, packed_b, bias, activation, alpha, beta, out);
     if (gemm.is_empty) return TK_OK;
+    if (tki_gains_by_gathering(&gemm)) return tki_run_gathered(&gemm, team, packed_b, bias);
     char *scratch = tki_scratch_acquire(gemm.scratch_bytes);
     if (!scratch) return TK_ERR_MEMORY;
     run(&gemm, team,
@@ -56,6 +59,7 @@ const char *tk_private_gemm_method(tk_context *ctx, const tk_view *a, const tk_v
         [TKI_SMALL] = "small",
         [TKI_TINY] = "across",
         [TKI_STREAMED] = "streamed",
+        [TKI_LONE_DOTS] = "lone dots",
         [TKI_DOTS] = "dots",
         [TKI_PREPARED] = "prepared",
     };
@@ -64,5 +68,6 @@ const char *tk_private_gemm_method(tk_context *ctx, const tk_view *a, const tk_v
     tki_gemm_plan(&gemm, team, false, a, b, packed_b, NULL, tk_activation_default(TK_IDENTITY), 1,
                   0, out);
     *cuts_depth = gemm.slabs_at_once > 0;
+    if (!gemm.is_empty && tki_gains_by_gathering(&gemm)) return "gathered";
     return NAMES[gemm.is_empty ? TKI_NO_SUMS : gemm.method];
 }

@@ -20,6 +20,19 @@ static inline tki_item tki_item_at(const tki_gemm *g, int64_t item) {
     return found;
 }
 
+static inline int tki_longest_axis(const tki_gemm *g) {
+    int longest = 0;
+    for (int axis = 1; axis < g->batch_rank; axis++)
+        if (g->batch[axis].size > g->batch[longest].size) longest = axis;
+    return longest;
+}
+
+static inline void tki_make_innermost(tki_gemm *g, int axis) {
+    const tki_batch_axis chosen = g->batch[axis];
+    g->batch[axis] = g->batch[0];
+    g->batch[0] = chosen;
+}
+
 /* Whether b is prepacked in one plain panel, and then that panel. */
 static inline bool tki_is_one_panel(const tk_prepacked *b) {
     return b->kernel.plain_panels && b->num_panels == 1;
@@ -48,6 +61,15 @@ void tki_run_across(const tki_gemm *g, tki_team *team);
 bool tki_suits_small(const tki_gemm *g);
 void tki_plan_small(tki_gemm *g, tki_team *team);
 void tki_run_small(const tki_gemm *g, tki_team *team);
+
+bool tki_suits_lone_dots(const tki_gemm *g);
+void tki_plan_lone_dots(tki_gemm *g, tki_team *team);
+void tki_run_lone_dots(const tki_gemm *g, tki_team *team);
+
+/* Not a method: it takes a plan, and runs others in its place. */
+bool tki_gains_by_gathering(const tki_gemm *g);
+tk_status tki_run_gathered(const tki_gemm *g, tki_team *team, const tki_packed_operand *packed_b,
+                           const tk_view *bias);
 
 /* Every other method works on pieces. */
 void tki_plan_pieces(tki_gemm *g, tki_team *team);
@@ -80,6 +102,9 @@ tki_slab_method tki_multiply_tiles, tki_multiply_streamed, tki_multiply_dots;
 
 /* Rows of b that are read side by side where they lie: about what the CPU can prefetch. */
 enum { TKI_SLICE_DEPTH = 16 };
+
+/* The slab of a product of one row. It decides bits. */
+enum { TKI_STREAMED_DEPTH = 2048 };
 
 /* How many rows of a the dot products stage at a time. */
 enum { TKI_DOT_ROWS = 32 };

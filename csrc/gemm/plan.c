@@ -80,7 +80,7 @@ static tki_gemm_method choose_method(tki_gemm *g) {
         return TKI_DOTS;
     if (!packed && g->k > TKI_SHORT_DEPTH && (g->m == 1 || g->n == 1)) {
         if (g->m > 1) transpose_problem(g);
-        return TKI_STREAMED;
+        return tki_suits_lone_dots(g) ? TKI_LONE_DOTS : TKI_STREAMED;
     }
     const bool small = tki_suits_small(g);
     if (tki_suits_across(g, small)) return TKI_TINY;
@@ -123,6 +123,8 @@ void tki_gemm_plan(tki_gemm *g, tki_team *team, bool f64, const tk_view *a, cons
         tki_plan_small(g, team);
     else if (g->method == TKI_TINY)
         tki_plan_across(g, team);
+    else if (g->method == TKI_LONE_DOTS)
+        tki_plan_lone_dots(g, team);
     else
         tki_plan_pieces(g, team);
 }

@@ -22,8 +22,9 @@ typedef enum {
     TKI_SMALL,        /* small products, on a tile one vector wide */
     TKI_TINY,         /* many tiny products, one in each lane */
     /* A chain for each lane. */
-    TKI_STREAMED, /* a is one row, so b is read once */
-    TKI_DOTS,     /* b has too few columns to fill a vector */
+    TKI_STREAMED,  /* a is one row, so b is read once */
+    TKI_LONE_DOTS, /* a batch of such products, each with one column */
+    TKI_DOTS,      /* b has too few columns to fill a vector */
     /* In an order of the prepacked matrix's own. */
     TKI_PREPARED, /* by its kernel, on rows of a that were prepared for it */
 } tki_gemm_method;

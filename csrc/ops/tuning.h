@@ -47,9 +47,9 @@ static const struct {
     double softmax_byte, layer_norm_byte, rms_norm_byte, rotary_byte, searched_byte, winner;
     double row_gradient_byte;
 
-    double basis_value, checked_pseudo, finite_check, graph_edge, listed_edge, sorted_term;
-    double slot_term, slot_channel, gathered_term, gathered_channel, message_term, weight_row;
-    double conv_output;
+    double basis_value, checked_pseudo, finite_check, graph_edge, graph_node, listed_edge;
+    double sorted_term, slot_term, slot_channel, gathered_term, gathered_channel, message_term;
+    double weight_row, conv_output;
 } TKI_TIME = {
     .vector_multiply_add = 0.16,
     .piece_task = 15000,
@@ -89,6 +89,7 @@ static const struct {
     .checked_pseudo = 0.15,
     .finite_check = 0.05,
     .graph_edge = 1,
+    .graph_node = 2,
     .listed_edge = 5,
     .sorted_term = 5,
     .slot_term = 1,

@@ -13,12 +13,13 @@
 
 #include "memory.h"
 
-/* Sanitizer builds keep none, so that each buffer is exactly as long as was asked. */
+/* The largest buffer that is kept, with up to FEW_THREADS. It grows in step with more. Sanitizer
+ * builds keep none, so that each buffer is exactly as long as was asked. */
 #ifndef TKI_KEPT_SCRATCH_BYTES
 #define TKI_KEPT_SCRATCH_BYTES (32 << 20)
 #endif
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { FEW_THREADS = 8, HUGE_PAGE = 2 << 20 };
 
 /* Stands just before the memory that it describes. */
 typedef struct {
@@ -80,8 +81,17 @@ char *tki_scratch_acquire(int64_t bytes) {
     return tki_allocate(bytes);
 }
 
+static atomic_int most_threads = FEW_THREADS;
+
+void tki_keep_scratch_for(int threads) {
+    if (threads > atomic_load_explicit(&most_threads, memory_order_relaxed))
+        atomic_store_explicit(&most_threads, threads, memory_order_relaxed);
+}
+
 void tki_scratch_release(char *scratch) {
-    if (scratch && tki_allocated_bytes(scratch) < TKI_KEPT_SCRATCH_BYTES) {
+    const int64_t limit =
+        (int64_t)TKI_KEPT_SCRATCH_BYTES / FEW_THREADS * atomic_load(&most_threads);
+    if (scratch && tki_allocated_bytes(scratch) < limit) {
         bool small = tki_allocated_bytes(scratch) < SMALL_SCRATCH_BYTES;
         scratch = atomic_exchange(&(small ? own_slot() : large_slot(false))->buffer, scratch);
     }

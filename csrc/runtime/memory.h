@@ -36,3 +36,7 @@ int64_t tki_allocated_bytes(const void *memory);
 /* The same for the length of a call. A few buffers are kept, to save later calls' page faults. */
 char *tki_scratch_acquire(int64_t bytes);
 void tki_scratch_release(char *scratch);
+
+/* Says that calls use this many threads, each with scratch of its own. Larger buffers are then
+ * kept. */
+void tki_keep_scratch_for(int threads);

@@ -51,6 +51,7 @@ int tki_threads_for(tki_team *team, double nanoseconds) {
     if (worthwhile < 2) return 1;
     const int threads = worthwhile < team->allowed ? (int)worthwhile : team->allowed;
     if (!team->pool && !(team->pool = tki_pool_acquire(&context_of(team)->pool))) return 1;
+    tki_keep_scratch_for(threads);
     return team->host.parallel_for ? threads : tki_pool_grow(team->pool, threads, !team->ctx);
 }
 

@@ -11,7 +11,7 @@ tk_status tk_private_spline_conv(tk_context *ctx, const tk_spline_graph *graph,
     const tki_kernels *kernels = tki_kernels_for_views(all, sizeof all / sizeof *all);
     const int64_t columns = out->shape[1], width = tki_padded(kernels, columns);
     if (tki_is_empty(out)) return TK_OK;
-    const bool is_wide = tki_suits_pairs(graph, inputs->weight);
+    const bool is_wide = tki_suits_pairs(team, graph, inputs->weight);
     union {
         tki_conv_pass pass;
         tki_wide_conv wide;

@@ -65,7 +65,7 @@ static tk_status plan_and_run(plans *p, tk_context *ctx, const tk_spline_graph *
     const bool of_x = !tki_is_empty(grads->x_source), of_weight = !tki_is_empty(grads->weight);
     const bool of_pseudo = !tki_is_empty(grads->pseudo), linear = graph->aggregation != TK_AGGR_MAX;
     const bool by_pairs =
-        (of_x || of_weight || of_pseudo) && tki_suits_pairs(graph, inputs->weight);
+        (of_x || of_weight || of_pseudo) && tki_suits_pairs(team, graph, inputs->weight);
     const bool by_pass = !by_pairs && linear && of_x, by_weight = !by_pairs && linear && of_weight;
     const bool by_edge = !by_pairs && (of_pseudo || (!linear && (of_x || of_weight)));
 

@@ -97,7 +97,7 @@ bool tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels
                          int64_t *total) {
     tki_messenger *m = &pass->messenger;
     pass->graph = graph;
-    if (is_max(pass) && !(pass->by_source = tki_edge_order_of(graph, &graph->by_source)))
+    if (is_max(pass) && !(pass->by_source = tki_edge_order_of(team, graph, &graph->by_source)))
         return false;
     pass->x = tki_matrix_of(inputs->x_source);
     pass->grad_out = tki_matrix_of(grad_out);
@@ -111,7 +111,8 @@ bool tki_edge_grads_plan(tki_edge_grads *pass, tki_team *team, const tki_kernels
     if (pass->wants_x)
         tki_finish_plan(&pass->finish, kernels, grad_out, root, true, grads->x_source, total);
     if (pass->wants_weight) {
-        tki_weight_sums_plan(&pass->sums, kernels, grads->weight, graph->num_edges * m->splines,
+        /* Each term is also multiplied for its message and for x, so fewer repay a chunk. */
+        tki_weight_sums_plan(&pass->sums, kernels, grads->weight, 4 * graph->num_edges * m->splines,
                              pass->num_tasks, total);
         pass->num_tasks = pass->sums.parts.chunks;
     }

@@ -1,9 +1,9 @@
-/* Makes a graph: checks and copies its edges, and orders them by owner. */
+/* Makes a graph: checks and copies its edges. */
 #include "graph.h"
 
 #include <math.h>
 
-enum { SAMPLED_EDGES = 251, EDGES_PER_TASK = 1 << 14 };
+enum { SAMPLED_EDGES = 251, EDGES_PER_TASK = 1 << 12, NODES_PER_TASK = 1 << 11 };
 
 const void *tki_keep_part(const tki_graph_side *side, tki_side_part part, void *built,
                           int64_t used_bytes) {
@@ -15,41 +15,6 @@ const void *tki_keep_part(const tki_graph_side *side, tki_side_part part, void *
     }
     tki_free(built);
     return first;
-}
-
-static bool is_ascending(int64_t count, const int32_t *nodes) {
-    int32_t falls = 0;
-    for (int64_t i = 1; i < count; i++) falls |= nodes[i] < nodes[i - 1];
-    return !falls;
-}
-
-/* A counting sort. */
-const tki_edge_order *tki_edge_order_of(const tk_spline_graph *graph, const tki_graph_side *side) {
-    const tki_edge_order *kept = tki_part_of(side, TKI_EDGE_ORDER);
-    if (kept) return kept;
-    const int64_t edges = graph->num_edges, nodes = side->nodes;
-    const int32_t *owners = side->owners;
-    const bool in_order = is_ascending(edges, owners);
-    const int64_t words = nodes + 1 + (in_order ? 0 : edges);
-    tki_edge_order *order = (void *)tki_allocate((int64_t)sizeof *order + words * 8);
-    if (!order) return NULL;
-    int64_t *starts = memset(order->starts, 0, (nodes + 1) * sizeof *starts), *next = starts + 1;
-    int64_t *sorted = order->edges = in_order ? NULL : next + nodes;
-    if (in_order) {
-        for (int64_t edge = 0; edge < edges; edge++) next[owners[edge]] = edge + 1;
-        for (int64_t node = 0; node < nodes; node++) next[node] = tki_max(next[node], starts[node]);
-    } else {
-        for (int64_t edge = 0; edge < edges; edge++) next[owners[edge]]++;
-        for (int64_t node = 0, total = 0; node < nodes; node++) {
-            total += next[node];
-            next[node] = total - next[node];
-        }
-        for (int64_t edge = 0; edge < edges; edge++) sorted[next[owners[edge]]++] = edge;
-    }
-    order->most_edges = 0;
-    for (int64_t node = 0; node < nodes; node++)
-        order->most_edges = tki_max(order->most_edges, next[node] - starts[node]);
-    return tki_keep_part(side, TKI_EDGE_ORDER, order, tki_allocated_bytes(order));
 }
 
 /* On a knot, one of a dimension's splines is 0. The sample is scattered by a multiplicative hash,
@@ -164,6 +129,18 @@ static int64_t lay_out_graph(tk_spline_graph *graph, char *memory) {
     return arena.used;
 }
 
+static void invert_degrees(void *job, int64_t task, tki_arena scratch) {
+    const tk_spline_graph *graph = job;
+    const tki_edge_order *order = tki_part_of(&graph->by_target, TKI_EDGE_ORDER);
+    const int64_t end = tki_min((task + 1) * NODES_PER_TASK, graph->by_target.nodes);
+    (void)scratch;
+    for (int64_t node = task * NODES_PER_TASK; node < end; node++) {
+        const int64_t degree = order->starts[node + 1] - order->starts[node];
+        const double inverse = (degree > 0) / (double)tki_max(degree, 1);
+        graph->inverse_degrees_f32[node] = (float)(graph->inverse_degrees_f64[node] = inverse);
+    }
+}
+
 /* The copies are what is checked, so the caller's arrays cannot change under the graph. */
 static tk_status fill_graph(tki_team *team, tk_spline_graph *graph, edges_job *job,
                             const tk_view *pseudo) {
@@ -173,13 +150,11 @@ static tk_status fill_graph(tki_team *team, tk_spline_graph *graph, edges_job *j
     if (!run_edges(team, job, copy_edges)) return TK_ERR_BOUNDS;
     if (!tki_pseudo_is_valid(team, &graph->spline, &copy)) return TK_ERR_ARGUMENT;
     graph->num_terms = estimate_terms(graph);
-    const tki_edge_order *order = tki_edge_order_of(graph, &graph->by_target);
-    if (!order) return TK_ERR_MEMORY;
-    for (int64_t node = 0; node < graph->by_target.nodes; node++) {
-        const int64_t degree = order->starts[node + 1] - order->starts[node];
-        const double inverse = (degree > 0) / (double)tki_max(degree, 1);
-        graph->inverse_degrees_f32[node] = (float)(graph->inverse_degrees_f64[node] = inverse);
-    }
+    if (!tki_edge_order_of(team, graph, &graph->by_target)) return TK_ERR_MEMORY;
+    const int64_t targets = graph->by_target.nodes;
+    const int threads = tki_threads_for(team, TKI_TIME.graph_node * (double)targets);
+    tki_run_pass(team, tki_without_scratch(threads), tki_ceil_div(targets, NODES_PER_TASK),
+                 invert_degrees, graph);
     return TK_OK;
 }
 

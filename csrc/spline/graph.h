@@ -54,12 +54,14 @@ const void *tki_keep_part(const tki_graph_side *side, tki_side_part part, void *
                           int64_t used_bytes);
 
 /* NULL if there is no memory for it. */
-const tki_edge_order *tki_edge_order_of(const tk_spline_graph *graph, const tki_graph_side *side);
+const tki_edge_order *tki_edge_order_of(tki_team *team, const tk_spline_graph *graph,
+                                        const tki_graph_side *side);
 
 /* Whether some owner has too many edges for one float32 sum of them to stay accurate, or there is
  * no memory to tell. Sorted terms cut such sums into parts. */
-static inline bool tki_has_hubs(const tk_spline_graph *graph, const tki_graph_side *side) {
-    const tki_edge_order *order = tki_edge_order_of(graph, side);
+static inline bool tki_has_hubs(tki_team *team, const tk_spline_graph *graph,
+                                const tki_graph_side *side) {
+    const tki_edge_order *order = tki_edge_order_of(team, graph, side);
     return !order || order->most_edges > TKI_MAX_ROW_TERMS;
 }
 

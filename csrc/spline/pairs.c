@@ -17,12 +17,14 @@ enum {
     SLAB_DEPTH = 256,
     SLAB_ROW_BYTES = 1024,
     EDGES_PER_TASK = 32,
+    TASKS_PER_THREAD = 3,
 };
 
-bool tki_suits_pairs(const tk_spline_graph *graph, const tk_view *weight) {
+bool tki_suits_pairs(tki_team *team, const tk_spline_graph *graph, const tk_view *weight) {
     const int64_t in = weight->shape[1], out = weight->shape[2];
     if (graph->num_edges == 0 || graph->spline.num_splines > MAX_SPLINES) return false;
-    if (graph->aggregation != TK_AGGR_MAX && tki_has_hubs(graph, &graph->by_target)) return false;
+    if (graph->aggregation != TK_AGGR_MAX && tki_has_hubs(team, graph, &graph->by_target))
+        return false;
     /* Only the weights that are used get read, and none is copied whole. */
     if (weight->shape[0] > graph->num_edges * graph->spline.num_splines &&
         weight->shape[0] * in * out > FEW_WEIGHT_ELEMENTS)
@@ -31,8 +33,16 @@ bool tki_suits_pairs(const tk_spline_graph *graph, const tk_view *weight) {
     return tki_min(in, out) >= 64 && in * out >= 256 * 256;
 }
 
+/* Narrower where the threads would lack tasks. A slab's width changes no bits. */
 static int64_t slab_columns(const tki_pairs *p) {
-    return tki_round_up(SLAB_ROW_BYTES / p->kernels->size, p->kernels->gemm->tile_columns);
+    const int64_t tile = p->kernels->gemm->tile_columns, widest = SLAB_ROW_BYTES / p->kernels->size;
+    const int64_t slices = tki_max(p->graph->spline.num_weights,
+                                   p->batch_edges * p->graph->spline.num_splines / SLICE_ROWS);
+    const int64_t slabs = tki_ceil_div(TASKS_PER_THREAD * p->workers.threads, slices);
+    if (slabs == 1) return tki_round_up(widest, tile);
+
+    return tki_round_up(tki_clamp(tki_min(p->in_channels, p->out_channels) / slabs, 1, widest),
+                        tile);
 }
 
 /* An odd number of vectors a row spreads the rows over the cache's sets. */
@@ -81,7 +91,7 @@ bool tki_pairs_plan(tki_pairs *p, tki_team *team, const tki_kernels *kernels,
     const int64_t *shape = inputs->weight->shape, splines = graph->spline.num_splines;
     *p = (tki_pairs){kernels,
                      graph,
-                     tki_edge_order_of(graph, &graph->by_source),
+                     tki_edge_order_of(team, graph, &graph->by_source),
                      inputs->weight,
                      tki_matrix_of(inputs->x_source),
                      shape[1],
@@ -95,11 +105,11 @@ bool tki_pairs_plan(tki_pairs *p, tki_team *team, const tki_kernels *kernels,
     p->batches = tki_ceil_div(graph->num_edges, tki_max(terms / splines, 1));
     p->batch_edges = tki_ceil_div(graph->num_edges, p->batches);
     const double products = (double)(p->batch_edges * splines) * (double)(shape[1] * shape[2]);
-    const int threads = tki_threads_for(team, tki_product_nanoseconds(kernels, products));
+    p->workers.threads = tki_threads_for(team, tki_product_nanoseconds(kernels, products));
 
     tki_arena sizing = {0};
     take_buffers(&sizing, p);
-    p->workers = tki_reserve_workers(total, threads, sizing.used);
+    p->workers = tki_reserve_workers(total, p->workers.threads, sizing.used);
     sizing = (tki_arena){0};
     take_batch(&sizing, p);
     p->buffers_at = tki_reserve(total, 1, sizing.used);
@@ -257,18 +267,22 @@ void tki_pairs_grad_pseudo(tki_pairs *p, tki_team *team, const tk_view *grad_pse
 
 static void sum_product_grads(void *job, int64_t task, tki_arena scratch) {
     const tki_pairs *p = job;
-    const tki_pair_slice s = p->slices[task];
+    const int64_t slabs = tki_ceil_div(p->out_channels, slab_columns(p));
+    const int64_t left = task % slabs * slab_columns(p);
+    const tki_pair_slice s = p->slices[task / slabs];
     const tki_slice slice = {&p->terms, .rows = s.rows, .first_row = s.first_row,
                              .first_term = s.first_term};
     const tki_row_sums sums =
-        tki_slice_sums(&slice, tki_tile_matrix(p->kernels, p->messages), p->out_channels,
-                       tki_rows_from(p->kernels, p->products, s.first_row, 0));
+        tki_slice_sums(&slice, tki_at(tki_tile_matrix(p->kernels, p->messages), 0, left),
+                       tki_min(slab_columns(p), p->out_channels - left),
+                       tki_rows_from(p->kernels, p->products, s.first_row, left));
     (void)scratch;
     p->kernels->spline->sum_rows(&sums);
 }
 
 void tki_sum_product_grads(tki_pairs *p, tki_team *team) {
-    tki_run_pass(team, p->workers, p->num_slices, sum_product_grads, p);
+    const int64_t slabs = tki_ceil_div(p->out_channels, slab_columns(p));
+    tki_run_pass(team, p->workers, p->num_slices * slabs, sum_product_grads, p);
 }
 
 typedef struct {

@@ -40,7 +40,7 @@ typedef struct {
 } tki_pairs;
 
 /* Whether this is the faster way for such a layer. */
-bool tki_suits_pairs(const tk_spline_graph *graph, const tk_view *weight);
+bool tki_suits_pairs(tki_team *team, const tk_spline_graph *graph, const tk_view *weight);
 
 /* False if there is no memory. */
 bool tki_pairs_plan(tki_pairs *pairs, tki_team *team, const tki_kernels *kernels,

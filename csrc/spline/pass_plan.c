@@ -57,7 +57,7 @@ static bool plan_sums(tki_conv_pass *pass, tki_team *team, const tk_conv_views *
     if (transforms) plan_transform(pass, team, operands->x_source, total);
     const bool is_dense = pass->graph->num_terms >= FEW_TERMS * (double)pass->side->nodes;
     if (pass->method == TKI_SLOTS || (transforms && is_dense && pass->weights.count <= MAX_SLOTS &&
-                                      !tki_has_hubs(pass->graph, pass->side))) {
+                                      !tki_has_hubs(team, pass->graph, pass->side))) {
         pass->sorted = NULL;
         if (!tki_slots_plan(&pass->slots, team, kernels, pass->graph, pass->side,
                             transforms ? NULL : operands->x_source, pass->source_scales, total))

@@ -69,7 +69,8 @@ bool tki_suits_slots(tki_team *team, const tki_kernels *kernels, const tk_spline
     const double vectors = depth / kernels->lanes, product = vectors * width / 2;
     const double with_slots = slots * (product + vectors) + terms * (3 + 1.5 * vectors);
     const double sorted = rows * (1.1 * product + 8) + terms * (5 + vectors);
-    return with_slots <= sorted && !tki_has_hubs(graph, side) && is_finite(team, kernels, factor);
+    return with_slots <= sorted && !tki_has_hubs(team, graph, side) &&
+           is_finite(team, kernels, factor);
 }
 
 static tki_slot_terms take_terms(tki_arena *arena, int64_t count, tk_dtype type) {
@@ -247,7 +248,7 @@ static void plan_tiles(tki_slots *s, const tk_view *x, int64_t *total) {
 bool tki_slots_plan(tki_slots *s, tki_team *team, const tki_kernels *kernels,
                     const tk_spline_graph *graph, const tki_graph_side *side, const tk_view *x,
                     const void *source_scales, int64_t *total) {
-    *s = (tki_slots){kernels, graph, side, tki_edge_order_of(graph, side),
+    *s = (tki_slots){kernels, graph, side, tki_edge_order_of(team, graph, side),
                      .source_scales = source_scales};
     if (!s->order) return false;
     s->batch_edges = tki_max(BATCH_TERMS / graph->spline.num_splines, 1);

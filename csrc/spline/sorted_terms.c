@@ -129,7 +129,7 @@ const tki_sorted_terms *tki_sorted_terms_of(tki_team *team, const tk_spline_grap
     const tki_sorted_terms *kept = tki_part_of(side, TKI_SORTED_TERMS);
     if (kept) return kept;
     const int64_t edges = graph->num_edges, splines = graph->spline.num_splines;
-    sort_job job = {graph, side, tki_edge_order_of(graph, side)};
+    sort_job job = {graph, side, tki_edge_order_of(team, graph, side)};
     job.batch_edges = tki_clamp(BATCH_TERMS / splines, 1, edges);
     if (!job.order || !allocate_lists(&job)) return NULL;
 

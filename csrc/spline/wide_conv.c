@@ -1,7 +1,7 @@
 /* Aggregates the messages of wide layers, and sends their gradients back. */
 #include "wide_conv.h"
 
-enum { ROWS_PER_TASK = 32, MIN_TASK_COLUMNS = 32 };
+enum { MIN_TASK_ROWS = 4, MIN_TASK_COLUMNS = 16 };
 
 static bool is_max(const tki_wide_conv *c) { return c->pairs.graph->aggregation == TK_AGGR_MAX; }
 
@@ -10,19 +10,20 @@ typedef void row_step(const tki_wide_conv *conv, int64_t top, int64_t rows);
 typedef struct {
     const tki_wide_conv *conv;
     row_step *step;
-    int64_t rows;
+    int64_t rows, tasks;
 } rows_job;
 
 static void run_rows(void *argument, int64_t task, tki_arena scratch) {
     const rows_job *job = argument;
-    const int64_t top = task * ROWS_PER_TASK;
+    const tki_range rows = tki_part(job->rows, job->tasks, task);
     (void)scratch;
-    job->step(job->conv, top, tki_min(ROWS_PER_TASK, job->rows - top));
+    job->step(job->conv, rows.first, tki_length(rows));
 }
 
 static void for_rows(const tki_wide_conv *c, tki_team *team, int64_t rows, row_step *step) {
-    tki_run_pass(team, c->pairs.workers, tki_ceil_div(rows, ROWS_PER_TASK), run_rows,
-                 &(rows_job){c, step, rows});
+    const int64_t tasks =
+        tki_tasks_for(c->pairs.workers.threads, tki_ceil_div(rows, MIN_TASK_ROWS));
+    tki_run_pass(team, c->pairs.workers, tasks, run_rows, &(rows_job){c, step, rows, tasks});
 }
 
 static tki_rows rows_from(const tki_wide_conv *c, tki_rows table, int64_t top) {

@@ -23,6 +23,7 @@ CASES = {
     "lone dot": ((), 1, 1, 300_001, "streamed, cut along k"),
     "a row, cut along k": ((), 1, 40, 30_000, "streamed, cut along k"),
     "a column, cut along k": ((), 35, 1, 30_000, "streamed, cut along k"),
+    "lone dots": ((3, 701), 1, 1, 70, "lone dots"),
     "dots": ((), 75, 3, 1100, "dots"),
     "many dots": ((), 1100, 3, 1030, "dots"),
     "dots, cut along k": ((), 3, 2, 100_003, "dots, cut along k"),
@@ -91,6 +92,27 @@ def test_layouts_and_types_change_the_method(isa):
 )
 def test_a_prepacked_matrix_takes_its_method(isa, rows, n, options, method):
     assert method_of(random((rows, 300)), tk.prepack(random((300, n)), **options)) == method
+
+
+@pytest.mark.parametrize("dtype", [F32, F16], ids=str)
+@pytest.mark.parametrize("kind", ["array", "prepacked", "transposed"])
+@pytest.mark.parametrize("batch", [(3,), (67, 3)], ids=str)
+def test_rows_that_lie_unevenly_are_gathered(isa, batch, kind, dtype):
+    a, b, bias = random((*batch, 5, 70), dtype)[..., -2:, :], random((70, 50), seed=1), random(50)
+    options = {"alpha": 0.5, "beta": -2.0, "trans_b": kind == "transposed"}
+    if kind != "array":
+        b = tk.prepack(b.T if options["trans_b"] else b)
+    assert options["trans_b"] or method_of(a, b) == "gathered"
+    before = random((*batch, 3, 50), dtype, 4)
+
+    def gathered():
+        around = before.copy()
+        tk.gemm(a, b, bias, "tanh", out=around[..., 1:, :], **options)
+        return around
+
+    want = before.copy()
+    want[..., 1:, :] = tk.gemm(a.copy(), b, bias, "tanh", out=before[..., 1:, :].copy(), **options)
+    assert_same_bits(on_any_thread_count(gathered), want)
 
 
 @each_shape

@@ -200,6 +200,18 @@ static void sort_by_counting(const tki_selection *s) {
     }
 }
 
+/* Equal digits in a row are the worst case for sorting by them, and keys in order have many. */
+static int64_t *take_if_in_order(const tki_selection *s) {
+    const real_int *keys = s->keys;
+    const int64_t count = s->count;
+    int64_t rises = 0;
+    for (int64_t i = 1; i < count; i++) rises += keys[i] > keys[i - 1];
+    if (rises == 0) return s->indices;
+    if (rises < count - 1) return NULL;
+    for (int64_t i = 0; i < count; i++) s->spare_indices[i] = s->indices[count - 1 - i];
+    return s->spare_indices;
+}
+
 static int64_t *sort_by_digits(const tki_selection *s) {
     real_uint *keys[2] = {s->keys, s->spare_keys};
     int64_t *indices[2] = {s->indices, s->spare_indices};
@@ -227,7 +239,10 @@ static int64_t *sort_by_digits(const tki_selection *s) {
 
 static int64_t *best_indices(tki_selection *s) {
     if (s->count > tki_min(FEW_CANDIDATES, s->k + 3 * LANES)) keep_best(s);
-    if (s->count > FEW_CANDIDATES) return sort_by_digits(s);
+    if (s->count > FEW_CANDIDATES) {
+        int64_t *in_order = take_if_in_order(s);
+        return in_order ? in_order : sort_by_digits(s);
+    }
     sort_by_counting(s);
     return s->spare_indices;
 }
