@@ -6,8 +6,8 @@
 
 #include "../ops/walk.h"
 
-#define DESCRIBE(name, number, weights, bytes, lowest, highest)                                    \
-    [number] = {#name, weights, bytes, 65504.0f * (lowest), 65504.0f * (highest)},
+#define DESCRIBE(name, number, weights, bytes, scale, lowest, highest)                             \
+    [number] = {#name, weights, bytes, scale * (lowest), scale * (highest)},
 static const tki_format FORMATS[TKI_NUM_FORMATS] = {TKI_EACH_FORMAT(DESCRIBE)};
 
 const tki_format *tk_private_format(tk_format format) {

@@ -9,7 +9,7 @@
 typedef struct {
     const char *name;
     int weights, bytes;    /* in a block */
-    float lowest, highest; /* the values that its float16 scales reach */
+    float lowest, highest; /* the values that its scales reach */
 } tki_format;
 
 /* NULL for an unknown format. */

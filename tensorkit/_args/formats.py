@@ -1,5 +1,6 @@
 """Checks the names of quantised formats, and arrays of their blocks."""
 
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,8 @@ _SEARCHED_AT_ONCE = 1 << 16
 
 
 def block_format(name: object) -> Format:
-    return choice("format", name, _FORMATS)
+    """By its name, or by a member of gguf.GGMLQuantizationType, whose numbers are not ours."""
+    return choice("format", name.name if isinstance(name, Enum) else name, _FORMATS)
 
 
 def checked_blocks(blocks: Any, format: Format) -> tuple[Array, int]:
@@ -60,6 +62,6 @@ def first_outside(array: Array, lowest: float, highest: float, finite_only: bool
 def out_of_range(name: str, array: Array, format: Format) -> ArgumentError:
     return ArgumentError(
         f"{name} must be finite and within [{format.lowest:g}, {format.highest:g}], which"
-        f" {format.name}'s float16 scales reach, got"
+        f" {format.name}'s scales reach, got"
         f" {first_outside(array, format.lowest, format.highest)}"
     )

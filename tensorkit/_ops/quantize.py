@@ -1,6 +1,7 @@
 """Between floats and the blocks of GGUF files."""
 
 import math
+from enum import Enum
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def _rows(array: Array) -> Array:
     return array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
 
 
-def quantize(x: ArrayLike, format: str) -> Array:
+def quantize(x: ArrayLike, format: str | Enum) -> Array:
     """Round floats to blocks along the last axis, and return their bytes as a GGUF file holds them.
 
     The result is uint8, and has the bytes of a row in place of the last axis.
@@ -26,9 +27,12 @@ def quantize(x: ArrayLike, format: str) -> Array:
     Parameters
     ----------
     x
-        Finite values. The last axis is a multiple of the block: 256 for `q6_k` and `q4_k`, else 32.
+        Finite values. The last axis is a multiple of the block: 256 for `iq4_xs` and the formats
+        that end in `_k`, else 32.
     format
-        `"q8_0"`, `"q5_0"`, `"q4_0"`, `"q6_k"` or `"q4_k"`.
+        One of `FORMATS`: `"q8_0"`, `"q6_k"`, `"q5_k"`, `"q5_1"`, `"q5_0"`, `"q4_k"`, `"q4_1"`,
+        `"q4_0"`, `"iq4_nl"`, `"iq4_xs"`, `"mxfp4"`, `"q3_k"` or `"q2_k"`. Or the member of
+        `gguf.GGMLQuantizationType` with that name.
 
     Examples
     --------
@@ -50,7 +54,11 @@ def quantize(x: ArrayLike, format: str) -> Array:
 
 
 def dequantize(
-    blocks: ArrayLike, format: str, *, out: Array | None = None, dtype: DTypeLike | None = None
+    blocks: ArrayLike,
+    format: str | Enum,
+    *,
+    out: Array | None = None,
+    dtype: DTypeLike | None = None,
 ) -> Array:
     """Compute the weights that blocks stand for. `dequantize(table[ids], format)` looks up rows.
 

@@ -1,12 +1,22 @@
 """gemm with quantised weights."""
 
+import itertools
 import pickle
 import sys
+from functools import cache, partial
 
 import numpy as np
 import oracles
 import pytest
-from blocks import BLOCKS, each_format, random_blocks, reference_weights, rounded_to_8_bits
+from blocks import (
+    BLOCKS,
+    HALVES_AT,
+    each_format,
+    has_mins,
+    random_blocks,
+    reference_weights,
+    rounded_to_8_bits,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from layouts import LAYOUTS, clean
@@ -48,23 +58,29 @@ def any_kernels(request):
     _tensorkit.select_isa(before)
 
 
+@cache
+def quantised(k, n, format):
+    """A pickle, so that each instruction set packs it anew, but none quantises it again."""
+    return pickle.dumps(tk.prepack(random((k, n)), format=format))
+
+
 def exact_sums(a, packed):
-    """The product, and the size of its terms. q4_k's terms are a scale's part less a min's."""
+    """The product, and the size of its terms. Some are a scale's part less a min's."""
     a = rounded_to_8_bits(a) if packed.compute == "int8" else a.astype(F64)
     b = packed.to_numpy().astype(F64)
-    sizes = np.abs(b) + (packed.format == "q4_k") * np.abs(b).max(0, initial=0)
+    sizes = np.abs(b) + has_mins(packed.format) * np.abs(b).max(0, initial=0)
     return a @ b, np.abs(a) @ sizes
 
 
 @each_format
 @each_compute
-@pytest.mark.parametrize(("m", "n", "blocks"), [(1, 1, 1), (3, 33, 2), (13, 95, 3), (400, 130, 1)])
-def test_blocks_as_a_file_holds_them(any_kernels, format, compute, m, n, blocks):
-    stored = random_blocks((n, blocks), format)
-    packed = tk.prepack_blocks(stored, format, compute=compute)
-    assert_same_bits(packed.to_numpy(), reference_weights(stored, format).T.copy())
-    a = random((m, packed.shape[0]))
-    assert_close(on_any_thread_count(lambda: tk.gemm(a, packed)), *exact_sums(a, packed))
+def test_blocks_as_a_file_holds_them(any_kernels, format, compute):
+    for m, n, blocks in (1, 1, 1), (3, 33, 2), (13, 95, 3), (400, 70, 1):
+        stored = random_blocks((n, blocks), format)
+        packed = tk.prepack_blocks(stored, format, compute=compute)
+        assert_same_bits(packed.to_numpy(), reference_weights(stored, format).T.copy())
+        a = random((m, packed.shape[0]))
+        assert_close(on_any_thread_count(partial(tk.gemm, a, packed)), *exact_sums(a, packed))
 
 
 @given(
@@ -96,15 +112,16 @@ def test_every_option(isa, format, compute, batch, sizes, types, layouts, beta, 
 
 
 @each_format
-@pytest.mark.parametrize("k", [0, 1, 31, 33, 255, 257, 600])
-def test_any_k_is_quantised_as_if_padded_with_zeros(isa, format, k):
+def test_any_k_is_quantised_as_if_padded_with_zeros(isa, format):
     weights = BLOCKS[format][0]
-    padded = np.zeros((37, -(-k // weights) * weights), F32)
-    padded[:, :k] = random((37, k))
-    packed = tk.prepack(padded[:, :k], trans_b=True, format=format)
-    want = tk.dequantize(tk.quantize(padded, format), format)[:, :k]
-    assert_same_bits(packed.to_numpy(), want.T.copy())
-    assert tk.gemm(np.zeros(k, F32), packed, np.ones(37)).tolist() == [1] * 37
+    for k, n in (0, 3), (1, 3), (31, 3), (33, 37), (255, 3), (257, 3), (600, 3):
+        padded = np.zeros((n, -(-k // weights) * weights), F32)
+        padded[:, :k] = random((n, k))
+        packed = tk.prepack(padded[:, :k], trans_b=True, format=format)
+        want = tk.dequantize(tk.quantize(padded, format), format)[:, :k]
+        assert_same_bits(packed.to_numpy(), want.T.copy())
+        for rows in 1, 7:
+            assert (tk.gemm(np.zeros((rows, k), F32), packed, np.ones(n)) == 1).all()
 
 
 @each_format
@@ -119,10 +136,10 @@ def test_a_row_has_the_bits_that_it_has_alone(any_kernels, format, compute):
 
 
 @each_format
-@pytest.mark.parametrize("k", [31, 512, 513, 1100])
-def test_a_panel_decoded_for_many_rows_gives_each_its_own_bits(any_kernels, format, k):
-    packed, a = tk.prepack(random((k, 70)), format=format), random((53, k))
-    assert_same_bits(tk.gemm(a, packed), np.stack([tk.gemm(row, packed) for row in a]))
+def test_a_panel_decoded_for_many_rows_gives_each_its_own_bits(any_kernels, format):
+    for k in 31, 512, 513, 1100:
+        packed, a = pickle.loads(quantised(k, 70, format)), random((29, k))
+        assert_same_bits(tk.gemm(a, packed), np.stack([tk.gemm(row, packed) for row in a]))
 
 
 @each_format
@@ -137,39 +154,62 @@ def test_the_bits_do_not_depend_on_the_feature(isa, format):
 
 
 @each_format
-@pytest.mark.parametrize("byte", [0x00, 0x7F, 0x80, 0xFF])
-@pytest.mark.parametrize("value", [127, -127])
-def test_the_largest_codes_do_not_saturate(any_kernels, format, byte, value):
-    blocks = np.full((3, BLOCKS[format][1]), byte, np.uint8)
-    at = 208 if format == "q6_k" else 0
-    blocks[:, at : at + 2] = np.array([1], "<f2").view(np.uint8)
-    if format == "q4_k":
-        blocks[:, 2:4] = 0
-    weights = reference_weights(blocks, format)
-    got = tk.gemm(np.full((7, weights.shape[1]), value, F32), tk.prepack_blocks(blocks, format))
-    np.testing.assert_allclose(got, np.tile(value * weights.sum(1, F64), (7, 1)), rtol=2e-7)
+def test_the_largest_codes_do_not_saturate(any_kernels, format):
+    blocks = np.repeat(np.uint8([[0x00], [0x77], [0x7F], [0x80], [0xFF]]), BLOCKS[format][1], 1)
+    for at, half in zip(HALVES_AT[format], [1, 0], strict=False):
+        blocks[:, at : at + 2] = np.array([half], "<f2").view(np.uint8)
+    if format == "mxfp4":
+        blocks[:, 0] = 128
+    weights, packed = reference_weights(blocks, format), tk.prepack_blocks(blocks, format)
+    for rows, value in itertools.product([1, 7], [127, -127]):
+        got = tk.gemm(np.full((rows, weights.shape[1]), value, F32), packed)
+        np.testing.assert_allclose(got, np.tile(value * weights.sum(1, F64), (rows, 1)), rtol=2e-7)
 
 
 @each_format
-@pytest.mark.parametrize("size", [3000, 1e30, 1e-30])
-def test_nothing_passes_through_float16(any_kernels, format, size):
-    packed = tk.prepack(random((256, 5)), format=format)
-    a = np.full((2, 256), size, F32)
-    want, terms = exact_sums(a, packed)
-    assert np.abs(tk.gemm(a, packed) - want).max() <= 1e-6 * terms.max()
+def test_nothing_passes_through_float16(any_kernels, format):
+    packed = pickle.loads(quantised(256, 5, format))
+    for size in 3000, 1e30, 1e-30:
+        a = np.full((2, 256), size, F32)
+        want, terms = exact_sums(a, packed)
+        assert np.abs(tk.gemm(a, packed) - want).max() <= 1e-6 * terms.max()
+
+
+@each_format
+def test_a_result_in_range_does_not_overflow_on_the_way(any_kernels, format):
+    weights = np.zeros((600, 35), F32)
+    weights[:32], weights[544:576] = 1e-3, np.resize([3, -3], (32, 1))
+    packed, a = tk.prepack(weights, format=format), random((9, 600))
+    ordinary = tk.gemm(a, packed)
+    a[[1, 7, 8]] = 0
+    a[1, :32], a[7, :32], a[8, 544:576] = 2e37, -3e38, 2e37
+    got, (want, terms) = tk.gemm(a, packed), exact_sums(a, packed)
+    assert (np.abs(got - want) <= 1e-6 * terms).all()
+    np.testing.assert_allclose(got[1], 6.4e35, rtol=0.03)
+    assert_same_bits(got[2:7], ordinary[2:7])
+    assert_same_bits(got, np.stack([tk.gemm(row, packed) for row in a]))
+
+
+def test_mxfp4_multiplies_at_the_ends_of_its_range(any_kernels):
+    for exponent, size in (252, 1e-30), (0, 1e30), (1, 1e30):
+        blocks = random_blocks((35, 2), "mxfp4")
+        blocks[:, ::17] = exponent
+        packed, a = tk.prepack_blocks(blocks, "mxfp4"), random((3, 64), scale=size)
+        want, terms = exact_sums(a, packed)
+        assert (np.abs(tk.gemm(a, packed) - want) <= 1e-6 * terms).all()
 
 
 @each_format
 @each_compute
-@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-@pytest.mark.parametrize("at", [0, 21, 299])
-def test_a_value_that_is_not_finite_spoils_its_row_alone(any_kernels, format, compute, value, at):
-    packed, a = tk.prepack(random((300, 40)), format=format, compute=compute), random((8, 300))
-    want = tk.gemm(a, packed)
-    a[3, at] = value
-    got = tk.gemm(a, packed)
-    assert not np.isfinite(got[3]).any()
-    assert_same_bits(np.delete(got, 3, 0), np.delete(want, 3, 0))
+def test_a_value_that_is_not_finite_spoils_its_row_alone(any_kernels, format, compute):
+    packed = tk.prepack(random((300, 9)), format=format, compute=compute)
+    want = tk.gemm(random((8, 300)), packed)
+    for value, at in itertools.product([np.nan, np.inf, -np.inf], [0, 21, 299]):
+        a = random((8, 300))
+        a[3, at] = value
+        got = tk.gemm(a, packed)
+        assert not np.isfinite(got[3]).any()
+        assert_same_bits(np.delete(got, 3, 0), np.delete(want, 3, 0))
 
 
 @each_format

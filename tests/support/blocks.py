@@ -8,17 +8,27 @@ from tensorkit._native import _tensorkit
 
 # Weights and bytes in a block. A test compares them with the gguf package's.
 BLOCKS = {name: (weights, size) for _, name, weights, size, *_ in _tensorkit.formats()}
-HALVES_AT = {"q6_k": [208], "q4_k": [0, 2]}
+# Where a block has its float16s. A second one is for the mins.
+HALVES_AT = {name: [0] for name in BLOCKS} | {
+    **{name: [0, 2] for name in ("q4_1", "q5_1", "q4_k", "q5_k")},
+    **{"q2_k": [80, 82], "q3_k": [108], "q6_k": [208], "mxfp4": []},
+}
 
 each_format = pytest.mark.parametrize("format", BLOCKS)
 
 
+def has_mins(format):
+    return len(HALVES_AT[format]) == 2
+
+
 def random_blocks(shape, format, finite=True, seed=0):
-    """`shape` counts blocks. Unless `finite`, the float16 scales too are any bits."""
+    """`shape` counts blocks. Unless `finite`, the scales too are any bits."""
     size = BLOCKS[format][1]
     blocks = random_bytes((*shape, size), np.uint8, seed)
-    for at in HALVES_AT.get(format, [0]) if finite else []:
+    for at in HALVES_AT[format] if finite else []:
         blocks[..., at + 1] = blocks[..., at + 1] & 0x87 | 0x20
+    if finite and format == "mxfp4":
+        blocks[..., 0] = blocks[..., 0] & 3 | 120
     return blocks.reshape(*shape[:-1], shape[-1] * size)
 
 

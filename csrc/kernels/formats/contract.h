@@ -2,8 +2,8 @@
  *
  * They work on a "unit": one block from each column of a panel, which is TKI_PANEL_VECTORS vectors
  * of float32 wide. A unit is those blocks transposed. It has a row for each 32-bit word of a block,
- * and then a row for the block's lone float16, if it has one. So a lane is a column, and no kernel
- * sums across lanes. A quantised panel is its units, end to end. */
+ * and then a row for its lone scale of one or two bytes, if it has one. So a lane is a column, and
+ * no kernel sums across lanes. A quantised panel is its units, end to end. */
 #pragma once
 
 #include "../matrix.h"

@@ -1,114 +1,122 @@
-/* Chooses scales and codes, for a column in each lane. `x` is a column's first value in a matrix of
- * PANEL_COLUMNS. Nothing here is fused, so every instruction set makes the same choices. */
+/* Searches for the grid with the least squared error on one group of values. */
 #pragma once
 
-#include "unit.h"
+#include "exact.h"
 
-static const real LARGEST_HALF = 65504;
-
-INLINE vec value_at(const real *x, int row) { return vec_load(x + row * PANEL_COLUMNS); }
-
-INLINE vec nearest_integer(vec x, real low, real high) {
-    const real rounder = 0x1.8p23f;
-    return (vec_at_most(vec_at_least(x, vec_splat(low)), vec_splat(high)) + rounder) - rounder;
-}
-
-/* 0 for a divisor that no float16 scale could stand for, whose inverse might overflow. */
-INLINE vec inverse_or_zero(vec x) {
-    const vec_mask tiny = vec_abs(x) < 0x1p-40f;
-    return vec_select(tiny, ZERO, 1 / vec_select(tiny, vec_splat(1), x));
-}
-
-INLINE vec nearest_half(vec x) {
-    x = vec_at_most(vec_at_least(x, vec_splat(-LARGEST_HALF)), vec_splat(LARGEST_HALF));
-    return vec_from_f16(vec_to_f16(x));
-}
-
-INLINE vec larger_in_size(vec a, vec b) { return vec_select(vec_abs(b) > vec_abs(a), b, a); }
-
-/* The weights scale * code - min, for codes from `low` to `high`. */
 typedef struct {
-    vec scale, min;
-    real low, high;
-} grid;
+    grid grid;
+    vec error;
+} fit;
 
-INLINE vec code_of(grid g, vec inverse, vec x) {
-    return nearest_integer((x + g.min) * inverse, g.low, g.high);
-}
-
-NOINLINE vec squared_error(const real *x, int count, const grid *g) {
-    const vec inverse = inverse_or_zero(g->scale);
-    vec sum = ZERO;
-    for (int i = 0; i < count; i++) {
-        vec miss = code_of(*g, inverse, value_at(x, i)) * g->scale - g->min - value_at(x, i);
-        sum += miss * miss;
-    }
-    return sum;
-}
-
-/* Four codes to a word, each counted from the lowest. */
-NOINLINE void encode(const real *x, int count, const grid *g, words *steps) {
-    const vec inverse = inverse_or_zero(g->scale);
-    for (int step = 0; step < count / 4; step++) {
-        steps[step] = (words){0};
-        for (int i = 0; i < 4; i++) {
-            vec code = code_of(*g, inverse, value_at(x, 4 * step + i)) - g->low;
-            steps[step] |= (words) __builtin_convertvector(code, ints) << (8 * i);
-        }
-    }
-}
-
-/* The grid that fits best, by least squares, the codes that `g` gives. Its min is 0 unless
- * `has_min`, and never negative. */
-NOINLINE grid refitted(const real *x, int count, const grid *g, bool has_min) {
-    const vec inverse = inverse_or_zero(g->scale);
-    vec q = ZERO, qq = ZERO, y = ZERO, qy = ZERO;
-    for (int i = 0; i < count; i++) {
-        const vec value = value_at(x, i), code = code_of(*g, inverse, value);
-        q += code, qq += code * code, y += value, qy += code * value;
-    }
-    const real n = (real)count;
-    const vec slope = (n * qy - q * y) * inverse_or_zero(n * qq - q * q), min = (slope * q - y) / n;
-    const vec_mask shifted = has_min ? (min > 0) & (slope >= 0) : ZERO != ZERO;
-    return (grid){vec_select(shifted, slope, qy * inverse_or_zero(qq)),
-                  vec_select(shifted, min, ZERO), g->low, g->high};
-}
+INLINE fit no_fit(void) { return (fit){{ZERO, ZERO}, vec_splat(REAL_INFINITY)}; }
 
 /* Keeps the better grid in each lane, and returns the lanes in which that is the candidate. */
-INLINE vec_mask keep_better(const real *x, int count, grid candidate, grid *best, vec *error) {
-    const vec found = squared_error(x, count, &candidate);
-    const vec_mask better = found < *error;
-    *error = vec_select(better, found, *error);
-    best->scale = vec_select(better, candidate.scale, best->scale);
-    best->min = vec_select(better, candidate.min, best->min);
+INLINE vec_mask keep_lesser(grid candidate, vec error, fit *best) {
+    const vec_mask better = error < best->error;
+    best->error = vec_select(better, error, best->error);
+    take_where(better, candidate, &best->grid);
     return better;
 }
 
-/* For codes from -reach to reach - 1. The value of largest size takes the end with the extra code,
- * or a place up to `tries` thirds of a code to either side. */
-NOINLINE grid fit_around_zero(const real *x, int count, real reach, int tries, bool is_half) {
-    vec extreme = ZERO, error = vec_splat(REAL_INFINITY);
-    for (int i = 0; i < count; i++) extreme = larger_in_size(extreme, value_at(x, i));
-    grid best = {ZERO, ZERO, -reach, reach - 1};
-    for (int i = -tries; i <= tries; i++) {
-        grid g = {extreme / ((real)i / 3 - reach), ZERO, best.low, best.high};
-        g = refitted(x, count, &g, false);
-        if (is_half) g.scale = nearest_half(g.scale);
-        keep_better(x, count, g, &best, &error);
-    }
-    return best;
+INLINE vec_mask keep_better(sample s, grid candidate, fit *best) {
+    return keep_lesser(candidate, squared_error(s, &candidate), best);
 }
 
-/* For codes from 0 to `high`, with a min that is not negative. */
-static inline grid fit_with_min(const real *x, int count, real high) {
-    vec least = ZERO, most = value_at(x, 0), error = vec_splat(REAL_INFINITY);
-    for (int i = 0; i < count; i++)
-        least = vec_at_most(least, value_at(x, i)), most = vec_at_least(most, value_at(x, i));
-    grid best = {ZERO, ZERO, 0, high};
-    for (int i = -3; i <= 3; i++) {
-        const grid g = {(most - least) / (high + (real)i / 3), 0 - least, 0, high};
-        keep_better(x, count, refitted(x, count, &g, true), &best, &error);
+/* Takes the codes that `start` gives, and offers `best` the grid that fits those by least squares.
+ * If there is a `direction`, the scale and the min must both have its sign. */
+NOINLINE void refit(sample s, const grid *start, const vec *direction, fit *best) {
+    const vec inverse = inverse_or_zero(start->scale);
+    /* Sums of levels q and of misses r. Those of the values themselves would cancel. */
+    vec q = ZERO, qq = ZERO, r = ZERO, qr = ZERO, rr = ZERO, level;
+    for (int row = 0; row < s.count; row++) {
+        const vec miss = miss_of(s, start, inverse, row, &level);
+        q += level, qq += level * level, r += miss, qr += level * miss, rr += miss * miss;
     }
-    keep_better(x, count, refitted(x, count, &best, true), &best, &error);
-    return best;
+    const real n = (real)s.count;
+    const vec min = start->min, qr_from_zero = qr - min * q;
+    const vec stretch = qr_from_zero * inverse_or_zero(qq);
+    fit found = {{start->scale + stretch, ZERO},
+                 rr + min * (n * min - 2 * r) - stretch * qr_from_zero};
+    if (s.codes->has_min) {
+        const vec slope = (n * qr - q * r) * inverse_or_zero(n * qq - q * q);
+        const vec shift = (r - slope * q) / n;
+        const grid moved = {start->scale + slope, min - shift};
+        const vec_mask is_allowed =
+            direction ? (moved.scale * *direction >= 0) & (moved.min * *direction >= 0) : ALL_LANES;
+        take_where(is_allowed, moved, &found.grid);
+        found.error = vec_select(is_allowed, rr - slope * qr - shift * r, found.error);
+    }
+    keep_lesser(found.grid, found.error, best);
+}
+
+/* The grid whose ends are the ends of the values, as far as a `direction` allows. */
+INLINE grid spanning_grid(const code_set *codes, const value_range *range, const vec *direction) {
+    if (!codes->has_min) return (grid){range->extreme / codes->low, ZERO};
+    vec first = range->least, last = range->most;
+    if (direction) {
+        const vec_mask descends = *direction < 0;
+        first = vec_select(descends, range->most, first);
+        first = vec_select(first * *direction > 0, ZERO, first);
+        last = vec_select(descends, range->least, last);
+    }
+    return (grid){(last - first) / codes->high, 0 - first};
+}
+
+/* Starts with the farthest value at the last level, and up to `tries` places to either side. */
+NOINLINE void fit_grid(sample s, const value_range *range, int tries, const vec *direction,
+                       fit *best) {
+    const code_set *codes = s.codes;
+    const grid spanning = spanning_grid(codes, range, direction);
+    const real end = codes->has_min ? codes->high : codes->low;
+    *best = no_fit();
+    for (int i = -tries; i <= tries; i++) {
+        /* Levels are uneven, so either of their ends may serve better. */
+        for (int side = 0; side <= codes->has_levels; side++) {
+            const real place =
+                (side ? codes->high : end) + (real)i * (codes->has_levels ? 7 : 1 / 3.0f);
+            refit(s, &(grid){spanning.scale * (end / place), spanning.min}, direction, best);
+        }
+    }
+    const grid again = best->grid;
+    refit(s, &again, direction, best);
+}
+
+/* A block of one group, whose scale and min are float16s. */
+typedef struct {
+    grid grid;
+    words steps[TKI_SPAN / 4];
+} small_block;
+
+NOINLINE void fit_small_block(const real *x, const code_set *codes, int tries, small_block *block) {
+    const sample s = {x, TKI_SPAN, codes};
+    value_range range;
+    fit ideal, best = no_fit();
+    find_range(s, &range);
+    fit_grid(s, &range, tries, NULL, &ideal);
+    const grid spanning = spanning_grid(codes, &range, NULL);
+    keep_better(s, (grid){nearest_half(ideal.grid.scale), nearest_half(ideal.grid.min)}, &best);
+    keep_better(s, (grid){reaching_half(spanning.scale), nearest_half(spanning.min)}, &best);
+    if (codes->has_min || codes->has_levels) keep_better(s, (grid){ZERO, ZERO}, &best);
+    for (int side = 0; side <= codes->has_min; side++) {
+        grid exact;
+        const vec_mask found = find_exact_grid(s, &range, side ? -1 : 1, &exact);
+        take_where(found & (best.error > 0), exact, &best.grid);
+    }
+    block->grid = best.grid;
+    encode(s, &best.grid, block->steps);
+}
+
+/* Four words in q4_0's order, from the low nibbles of eight steps. */
+INLINE void store_nibbles(columns at, int first_word, const words *steps) {
+    NO_UNROLL for (int word = 0; word < 4; word++) store_word(
+        at, first_word + word, nibbles(steps[word], 0) | nibbles(steps[word + 4], 0) << 4);
+}
+
+/* Each byte takes an equal number of bits from each of `count` steps, from bit `from` on. */
+INLINE words gathered_bits(const words *steps, int count, int from) {
+    const int width = 8 / count;
+    words bits = {0};
+    NO_UNROLL for (int step = 0; step < count; step++) bits |=
+        (steps[step] >> from & each_byte((1 << width) - 1)) << (width * step);
+    return bits;
 }

@@ -26,16 +26,20 @@ INLINE void write_bytes(char *p, int count, uint32_t bits) {
 
 INLINE void move_words(decoder f, int64_t count, char *blocks, int64_t stride, char *unit,
                        bool into_unit) {
-    const int num_words = f.bytes / 4, half_at = f.words_at ? 0 : 4 * num_words;
-    aliasing_half *halves_row = (aliasing_half *)(unit + num_words * WORD_ROW);
+    const int num_words = f.bytes / 4, lone_bytes = f.bytes % 4;
+    const int lone_at = f.words_at ? 0 : 4 * num_words;
+    char *lone_row = unit + num_words * WORD_ROW;
+    aliasing_half *halves_row = (aliasing_half *)lone_row;
     for (int64_t i = 0; i < count; i++, blocks += stride) {
         NO_UNROLL for (int word = 0; word < num_words; word++) {
             uint32_t *place = (uint32_t *)(unit + word * WORD_ROW) + i;
             if (into_unit) *place = read_bytes(blocks + f.words_at + 4 * word, 4);
             if (!into_unit) write_bytes(blocks + f.words_at + 4 * word, 4, *place);
         }
-        if (f.bytes % 4 && into_unit) halves_row[i] = (uint16_t)read_bytes(blocks + half_at, 2);
-        if (f.bytes % 4 && !into_unit) write_bytes(blocks + half_at, 2, halves_row[i]);
+        if (lone_bytes == 1 && into_unit) lone_row[i] = blocks[lone_at];
+        if (lone_bytes == 1 && !into_unit) blocks[lone_at] = lone_row[i];
+        if (lone_bytes == 2 && into_unit) halves_row[i] = (uint16_t)read_bytes(blocks + lone_at, 2);
+        if (lone_bytes == 2 && !into_unit) write_bytes(blocks + lone_at, 2, halves_row[i]);
     }
 }
 
@@ -60,13 +64,17 @@ INLINE void widen(decoder f, const char *panel, int vector, int64_t top, int64_t
         const uint64_t weight = top + first;
         const columns at = {(char *)panel + weight / f.weights * f.bytes * PANEL_COLUMNS, vector};
         const int group = weight % f.weights / f.group;
-        const vec scale = f.scale(at, group), min = f.min ? f.min(at, group) : ZERO;
+        const vec scale = f.scale(at, group);
+        vec mins[2] = {ZERO, ZERO};
+        UNROLL for (int part = 0; part < f.mins; part++) mins[part] =
+            f.min(at, group * f.mins + part);
         UNROLL for (int step = 0; step < f.group / 4; step++) {
             const words codes = f.codes(at, group, step);
+            const vec min = mins[4 * step * f.mins / TKI_SPAN];
             UNROLL for (int i = 0; i < 4; i++) {
                 const vec value = scale * from_ints((codes >> (8 * i) & 255) - f.offset);
                 const int64_t row = first + 4 * step + i;
-                if (row < depth) vec_store(row_of(out, row), f.min ? value - min : value);
+                if (row < depth) vec_store(row_of(out, row), f.mins ? value - min : value);
             }
         }
     }

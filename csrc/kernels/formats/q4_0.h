@@ -14,9 +14,9 @@ static inline vec q4_0_scale(columns at, IGNORED int64_t group) {
 #define q4_0_DECODER ((decoder){SIZES_OF(q4_0), 32, 4, 8, q4_0_codes, q4_0_scale, .words_at = 2})
 
 static inline void q4_0_quantize(const real *x, columns at) {
-    const grid g = fit_around_zero(x, 32, 8, 2, true);
-    words steps[8];
-    encode(x, 32, &g, steps);
-    for (int word = 0; word < 4; word++) store_word(at, word, steps[word] | steps[word + 4] << 4);
-    vec_store_as(TK_F16, half_after(at, 4), g.scale);
+    static const code_set codes = {-8, 7};
+    small_block block;
+    fit_small_block(x, &codes, 3, &block);
+    store_nibbles(at, 0, block.steps);
+    vec_store_as(TK_F16, half_after(at, 4), block.grid.scale);
 }

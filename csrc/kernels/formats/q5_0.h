@@ -4,10 +4,19 @@
 
 #include "fit.h"
 
+INLINE words five_bit_codes(columns at, int64_t fifths_word, int64_t nibbles_word, int step) {
+    const words fifth = shifted(load_word(at, fifths_word), step, 4) & each_byte(16);
+    return nibbles(load_word(at, nibbles_word + step % 4), step / 4) | fifth;
+}
+
+INLINE void store_five_bit_codes(columns at, int fifths_word, int nibbles_word,
+                                 const words *steps) {
+    store_word(at, fifths_word, gathered_bits(steps, 8, 4));
+    store_nibbles(at, nibbles_word, steps);
+}
+
 static inline words q5_0_codes(columns at, IGNORED int64_t group, int step) {
-    const words fifths = load_word(at, 0);
-    const words fifth = step < 4 ? fifths << (4 - step) : fifths >> (step - 4);
-    return nibbles(load_word(at, 1 + step % 4), step / 4) | (fifth & each_byte(16));
+    return five_bit_codes(at, 0, 1, step);
 }
 
 static inline vec q5_0_scale(columns at, IGNORED int64_t group) {
@@ -15,7 +24,8 @@ static inline vec q5_0_scale(columns at, IGNORED int64_t group) {
 }
 
 #define q5_0_DECODER                                                                               \
-    ((decoder){SIZES_OF(q5_0), 32, 5, 16, q5_0_codes, q5_0_scale, NULL, 2, q5_0_rearrange})
+    ((decoder){SIZES_OF(q5_0), 32, 5, 16, q5_0_codes, q5_0_scale, .words_at = 2,                   \
+               .rearrange = q5_0_rearrange})
 
 /* Swaps the bits in `mask` with those `distance` above them. */
 INLINE words swap_bits(words x, uint32_t mask, int distance) {
@@ -25,22 +35,23 @@ INLINE words swap_bits(words x, uint32_t mask, int distance) {
 
 /* One shuffle sends bit i to 2 i mod 31. Three send 4 step + byte to 8 byte + step, and two more
  * bring it back. */
-static inline void q5_0_rearrange(columns at, bool into_unit) {
-    words bits = load_word(at, 0);
+INLINE void rearrange_fifths(columns at, int word, bool into_unit) {
+    words bits = load_word(at, word);
     for (int turn = 0; turn < (into_unit ? 3 : 2); turn++) {
         bits = swap_bits(swap_bits(bits, 0x0000ff00, 8), 0x00f000f0, 4);
         bits = swap_bits(swap_bits(bits, 0x0c0c0c0c, 2), 0x22222222, 1);
     }
-    store_word(at, 0, bits);
+    store_word(at, word, bits);
+}
+
+static inline void q5_0_rearrange(columns at, bool into_unit) {
+    rearrange_fifths(at, 0, into_unit);
 }
 
 static inline void q5_0_quantize(const real *x, columns at) {
-    const grid g = fit_around_zero(x, 32, 16, 2, true);
-    words steps[8], fifths = {0};
-    encode(x, 32, &g, steps);
-    for (int step = 0; step < 8; step++) fifths |= nibbles(steps[step], 1) << step;
-    store_word(at, 0, fifths);
-    for (int word = 0; word < 4; word++)
-        store_word(at, 1 + word, nibbles(steps[word], 0) | nibbles(steps[word + 4], 0) << 4);
-    vec_store_as(TK_F16, half_after(at, 5), g.scale);
+    static const code_set codes = {-16, 15};
+    small_block block;
+    fit_small_block(x, &codes, 3, &block);
+    store_five_bit_codes(at, 0, 1, block.steps);
+    vec_store_as(TK_F16, half_after(at, 5), block.grid.scale);
 }

@@ -12,16 +12,17 @@ static inline vec q8_0_scale(columns at, IGNORED int64_t group) {
 }
 
 #define q8_0_DECODER                                                                               \
-    ((decoder){SIZES_OF(q8_0), 32, 8, 128, q8_0_codes, q8_0_scale, NULL, 2, q8_0_rearrange})
+    ((decoder){SIZES_OF(q8_0), 32, 8, 128, q8_0_codes, q8_0_scale, .words_at = 2,                  \
+               .rearrange = q8_0_rearrange})
 
 static inline void q8_0_rearrange(columns at, IGNORED bool into_unit) {
     for (int word = 0; word < 8; word++) store_word(at, word, load_word(at, word) ^ each_byte(128));
 }
 
 static inline void q8_0_quantize(const real *x, columns at) {
-    const grid g = fit_around_zero(x, 32, 128, 1, true);
-    words steps[8];
-    encode(x, 32, &g, steps);
-    for (int step = 0; step < 8; step++) store_word(at, step, steps[step]);
-    vec_store_as(TK_F16, half_after(at, 8), g.scale);
+    static const code_set codes = {-128, 127};
+    small_block block;
+    fit_small_block(x, &codes, 1, &block);
+    for (int step = 0; step < 8; step++) store_word(at, step, block.steps[step]);
+    vec_store_as(TK_F16, half_after(at, 8), block.grid.scale);
 }

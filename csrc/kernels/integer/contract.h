@@ -10,7 +10,7 @@ typedef struct {
     float scale; /* NaN if a value was not finite */
     union {
         int32_t starts[2]; /* what each group's integer sums start at */
-        float sum;         /* of the rounded values, for a format that has mins instead */
+        float sums[2];     /* of the rounded values that each min applies to, if there are mins */
     };
 } tki_span;
 

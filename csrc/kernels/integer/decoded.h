@@ -1,12 +1,16 @@
-/* Part of a panel with nothing left to decode, for when many strips read it. It is a format of its
- * own: a unit is one span's codes, a byte each, and then two floats. Those are the scales of its
- * groups, or a scale and a min. */
+/* Part of a panel with nothing left to decode, for when several rows read it. It is a format of its
+ * own: a unit is one span's codes, a byte each, and then its scales and its mins, as floats. */
 #pragma once
 
 #include "../formats/unit.h"
+#include "contract.h"
 
 /* So many spans stay in L1, and are whole units of every format. */
-enum { DECODED_SPANS = 16, CODE_WORDS = TKI_SPAN / 4, DECODED_WORDS = CODE_WORDS + 2 };
+enum { DECODED_SPANS = 16, CODE_WORDS = TKI_SPAN / 4, MOST_DECODED_WORDS = CODE_WORDS + 3 };
+
+typedef struct {
+    _Alignas(vec) char bytes[DECODED_SPANS * MOST_DECODED_WORDS * WORD_ROW];
+} decoded_spans;
 
 static inline words decoded_codes(columns at, int64_t group, int step) {
     return load_word(at, 4 * group + step);
@@ -16,29 +20,57 @@ static inline vec decoded_scale(columns at, int64_t group) {
     return (vec)load_word(at, CODE_WORDS + group);
 }
 
-static inline vec decoded_min(columns at, IGNORED int64_t group) {
-    return (vec)load_word(at, CODE_WORDS + 1);
+static inline vec decoded_min(columns at, int64_t part) {
+    return (vec)load_word(at, CODE_WORDS + 1 + part);
 }
 
-INLINE decoder decoded_form(decoder f) {
-    return (decoder){TKI_SPAN, 4 * DECODED_WORDS, f.group,       f.bits,
-                     f.offset, decoded_codes,     decoded_scale, f.min ? decoded_min : NULL};
+INLINE int decoded_words(int group, int mins) { return CODE_WORDS + TKI_SPAN / group + mins; }
+
+/* For every format with such groups and mins, and codes of no more than `bits`. A product needs to
+ * know only whether codes have an offset, since the spans of `a` hold its effect. */
+INLINE decoder decoded_form(int group, int bits, int mins) {
+    return (decoder){TKI_SPAN,      4 * decoded_words(group, mins),
+                     group,         bits,
+                     mins ? 0 : 1,  decoded_codes,
+                     decoded_scale, mins,
+                     decoded_min,   .is_decoded = true};
 }
 
-INLINE void decode_spans(decoder f, const char *units, int spans, char *decoded) {
+INLINE void decode_spans(decoder f, const char *units, int spans, char *restrict decoded) {
     const int parts = TKI_SPAN / f.group, steps = f.group / 4, in_unit = f.weights / TKI_SPAN;
-    NO_UNROLL for (int span = 0; span < spans; span++) {
+    NO_UNROLL for (int first = 0; first < spans;
+                   first += in_unit, units += f.bytes * PANEL_COLUMNS) {
         NO_UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++) {
-            const columns from = {(char *)units + span / in_unit * f.bytes * PANEL_COLUMNS, v};
-            const columns to = {decoded + span * DECODED_WORDS * WORD_ROW, v};
-            UNROLL for (int part = 0; part < parts; part++) {
-                const int group = span % in_unit * parts + part;
-                UNROLL for (int step = 0; step < steps; step++) {
-                    store_word(to, part * steps + step, f.codes(from, group, step));
+            const columns from = {(char *)units, v};
+            /* Spans past the last are decoded too, since a unit is whole. */
+            NO_UNROLL for (int64_t span = 0; span < in_unit; span++) {
+                const columns to = {
+                    decoded + (first + span) * decoded_words(f.group, f.mins) * WORD_ROW, v};
+                UNROLL for (int part = 0; part < parts; part++) {
+                    UNROLL for (int step = 0; step < steps; step++) {
+                        store_word(to, part * steps + step,
+                                   f.codes(from, span * parts + part, step));
+                    }
+                    store_word(to, CODE_WORDS + part, (words)f.scale(from, span * parts + part));
                 }
-                store_word(to, CODE_WORDS + part, (words)f.scale(from, group));
-                if (f.min) store_word(to, CODE_WORDS + 1, (words)f.min(from, group));
+                UNROLL for (int part = 0; part < f.mins; part++) {
+                    store_word(to, CODE_WORDS + 1 + part, (words)f.min(from, span * f.mins + part));
+                }
             }
         }
     }
+}
+
+/* A format, for the loops that are compiled once for all. */
+typedef struct {
+    void (*decode_spans)(const char *units, int spans, char *restrict decoded);
+    int span_bytes, offset, mins;
+} panel_decoder;
+
+/* Returns how many spans it decoded, from `first` on. */
+INLINE int decode_from(const panel_decoder *f, const tki_integer_product *p, int64_t panel,
+                       int64_t first, decoded_spans *decoded) {
+    const int spans = (int)tki_min(p->spans - first, DECODED_SPANS);
+    f->decode_spans(p->b + panel * p->panel_bytes + first * f->span_bytes, spans, decoded->bytes);
+    return spans;
 }

@@ -19,6 +19,17 @@ INLINE int start_factor(decoder f) {
     return flips_weights(f) ? -1 : f.bits == 8 && !DOT4_IS_UNSIGNED ? 0 : -f.offset;
 }
 
+/* What a format wants of a span. */
+typedef struct {
+    bool flips_weights, is_halved, has_mins;
+    int start_factor;
+} span_kind;
+
+INLINE span_kind span_kind_of(decoder f) {
+    return (span_kind){flips_weights(f), f.group < TKI_SPAN || f.mins == 2, f.mins,
+                       start_factor(f)};
+}
+
 enum { SPAN_VECTORS = TKI_SPAN / LANES };
 
 /* Lane i of the result is the sum, or the largest, of the lanes of x[i]. */
@@ -41,25 +52,26 @@ INLINE vec largest_in_span(const real *x) {
     return largest;
 }
 
-/* Stores the codes, and gives each group's as a vector still to be summed. */
-INLINE void store_codes(decoder f, const real *x, real divisor, tki_span *span, vec sums[2]) {
+/* Stores the codes, and gives each part's as a vector still to be summed. */
+INLINE void store_codes(span_kind kind, const real *x, real divisor, tki_span *span, vec sums[2]) {
     const real rounder = 0x1.8p23f;
     sums[0] = sums[1] = ZERO;
     UNROLL for (int v = 0; v < SPAN_VECTORS; v++) {
         vec code = vec_at_least(vec_load(x + v * LANES) / divisor, vec_splat(-127));
         code = vec_at_most(code, vec_splat(127)) + rounder;
         const vec whole = code - rounder;
-        if (flips_weights(f)) {
+        if (kind.flips_weights) {
             store_low_bytes(span[1].codes + v * LANES, (words)(whole < 0) ^ 128);
             code = vec_abs(whole) + rounder;
         }
         store_low_bytes(span->codes + v * LANES, (words)code);
-        sums[v * LANES / f.group] += flips_weights(f) ? vec_at_most(whole, ZERO) : whole;
+        sums[kind.is_halved ? 2 * v / SPAN_VECTORS : 0] +=
+            kind.flips_weights ? vec_at_most(whole, ZERO) : whole;
     }
 }
 
 /* Up to LANES spans, each with a lane for its scale and sums. The last one's values are `last`. */
-INLINE void round_spans(decoder f, int count, const real *x, const real *last, tki_span *spans,
+INLINE void round_spans(span_kind kind, int count, const real *x, const real *last, tki_span *spans,
                         int64_t stride) {
     vec firsts[LANES], seconds[LANES];
     NO_UNROLL for (int i = 0; i < LANES; i++) {
@@ -70,27 +82,30 @@ INLINE void round_spans(decoder f, int count, const real *x, const real *last, t
     const vec divisors = vec_select(scales == 0, vec_splat(1), scales);
     NO_UNROLL for (int i = 0; i < count; i++) {
         vec sums[2];
-        store_codes(f, i == count - 1 ? last : x + i * TKI_SPAN, divisors[i], spans + i * stride,
+        store_codes(kind, i == count - 1 ? last : x + i * TKI_SPAN, divisors[i], spans + i * stride,
                     sums);
         firsts[i] = sums[0], seconds[i] = sums[1];
     }
     const vec first = reduce_each(firsts, false);
-    const vec second = f.group < TKI_SPAN ? reduce_each(seconds, false) : ZERO;
+    const vec second = kind.is_halved ? reduce_each(seconds, false) : ZERO;
     /* Infinity over infinity is NaN, and NaN survives the clamp, so the sums tell of both. */
     const vec_mask finite = first + second == first + second;
-    const vec kept = vec_select(finite, scales, first + second), rounded_sums = kept * first;
+    const vec kept = vec_select(finite, scales, first + second);
+    const vec rounded_sums[] = {kept * first, kept * second};
     const ints starts[] = {
-        start_factor(f) * __builtin_convertvector(vec_select(finite, first, ZERO), ints),
-        start_factor(f) * __builtin_convertvector(vec_select(finite, second, ZERO), ints)};
+        kind.start_factor * __builtin_convertvector(vec_select(finite, first, ZERO), ints),
+        kind.start_factor * __builtin_convertvector(vec_select(finite, second, ZERO), ints)};
     NO_UNROLL for (int i = 0; i < count; i++, spans += stride) {
         spans->scale = kept[i];
-        if (f.min) spans->sum = rounded_sums[i];
-        if (!f.min) spans->starts[0] = starts[0][i];
-        if (f.group < TKI_SPAN) spans->starts[1] = starts[1][i];
+        UNROLL for (int part = 0; part <= kind.is_halved; part++) {
+            if (kind.has_mins) spans->sums[part] = rounded_sums[part][i];
+            if (!kind.has_mins) spans->starts[part] = starts[part][i];
+        }
     }
 }
 
-INLINE void round_row(decoder f, int64_t count, const real *x, tki_span *spans, int64_t stride) {
+INLINE void round_row_as(span_kind kind, int64_t count, const real *x, tki_span *spans,
+                         int64_t stride) {
     real padded[TKI_SPAN];
     for (int64_t at = 0; at < count; at += LANES * TKI_SPAN) {
         const int here = (int)tki_min(LANES, (count - at + TKI_SPAN - 1) / TKI_SPAN);
@@ -100,7 +115,20 @@ INLINE void round_row(decoder f, int64_t count, const real *x, tki_span *spans, 
             UNROLL for (int i = 0; i < TKI_SPAN; i += LANES)
                 vec_store(padded + i, i < left ? vec_load_some(last + i, left - i) : ZERO);
         }
-        round_spans(f, here, x + at, left < TKI_SPAN ? padded : last,
+        round_spans(kind, here, x + at, left < TKI_SPAN ? padded : last,
                     spans + at / TKI_SPAN * stride, stride);
     }
+}
+
+/* Compiled once for each shape of span, and not for each format. */
+NOINLINE void round_row(span_kind kind, int64_t count, const real *x, tki_span *spans,
+                        int64_t stride) {
+    if (DOT4_TAKES_MAGNITUDES && kind.flips_weights)
+        round_row_as((span_kind){true, false, false, kind.start_factor}, count, x, spans, stride);
+    else if (kind.is_halved)
+        round_row_as((span_kind){false, true, kind.has_mins, kind.start_factor}, count, x, spans,
+                     stride);
+    else
+        round_row_as((span_kind){false, false, kind.has_mins, kind.start_factor}, count, x, spans,
+                     stride);
 }

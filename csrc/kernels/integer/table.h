@@ -3,18 +3,30 @@
 #include "../formats/all.h"
 #include "multiply.h"
 
-/* Clang learns the decoder's functions only after its inlining, so it needs a second level to
- * inline them in. */
+/* The INLINE functions are a second level for Clang, as in multiply.h. */
 #define DEFINE_LOOPS(name, ...)                                                                    \
     static int name##_slots(void) { return slots_of(name##_DECODER); }                             \
     static void name##_round_row(int64_t count, const float *x, tki_span *spans, int64_t stride) { \
-        round_row(name##_DECODER, count, x, spans, stride);                                        \
+        round_row(span_kind_of(name##_DECODER), count, x, spans, stride);                          \
+    }                                                                                              \
+    INLINE void name##_decode_inline(const char *units, int spans, char *restrict decoded) {       \
+        decode_spans(name##_DECODER, units, spans, decoded);                                       \
+    }                                                                                              \
+    __attribute__((flatten)) static void name##_decode(const char *units, int spans,               \
+                                                       char *restrict decoded) {                   \
+        name##_decode_inline(units, spans, decoded);                                               \
     }                                                                                              \
     INLINE void name##_multiply_panel(const tki_integer_product *restrict p, int64_t panel) {      \
-        multiply_panel(name##_DECODER, p, panel);                                                  \
+        multiply_in_place(name##_DECODER, p, panel);                                               \
     }                                                                                              \
     __attribute__((flatten)) static void name##_multiply(const tki_integer_product *restrict p) {  \
-        for (int64_t panel = 0; panel < p->panels; panel++) name##_multiply_panel(p, panel);       \
+        const decoder f = name##_DECODER;                                                          \
+        const panel_decoder panels = {name##_decode, span_bytes(f), f.offset, f.mins};             \
+        if (is_plain(f) || p->rows <= own_tile_rows(f))                                            \
+            for (int64_t panel = 0; panel < p->panels; panel++) name##_multiply_panel(p, panel);   \
+        else                                                                                       \
+            multiply_shared(f, &panels, p);                                                        \
+        if (can_overflow_early(f)) redo_overflows(&panels, p);                                     \
     }
 TKI_EACH_FORMAT(DEFINE_LOOPS)
 

@@ -30,26 +30,81 @@ static int q4_k_factor(const double *packed, int group, int which) {
            16 * bits_at(packed + 4 * which + group - 4, 6, 2);
 }
 
+/* Code i of 32, in q4_0's order. */
+static int nibble_at(const double *bytes, int i) { return bits_at(bytes + i % 16, i / 16 * 4, 4); }
+
+/* These are for code i of 256. */
+static int k_nibble_at(const double *bytes, int i) {
+    return bits_at(bytes + i / 64 * 32 + i % 32, i % 64 / 32 * 4, 4);
+}
+
+static int k_pair_at(const double *bytes, int i) {
+    return bits_at(bytes + i / 128 * 32 + i % 32, i % 128 / 32 * 2, 2);
+}
+
+static int k_bit_at(const double *bytes, int i) { return bits_at(bytes + i % 32, i / 32, 1); }
+
+static int five_bits_at(const double *bytes, int i) {
+    return nibble_at(bytes + 4, i) + 16 * bits_at(bytes + i / 8, i % 8, 1);
+}
+
+static int q3_k_factor(const double *packed, int group) {
+    return bits_at(packed + group % 8, group / 8 * 4, 4) +
+           16 * bits_at(packed + 8 + group % 4, group / 4 * 2, 2) - 32;
+}
+
+static int iq4_xs_factor(const double *packed, int group) {
+    return bits_at(packed + 2 + group / 2, group % 2 * 4, 4) +
+           16 * bits_at(packed + group / 4, group % 4 * 2, 2) - 32;
+}
+
+static float min_of(tk_format format, const double *block, int i) {
+    switch (format) {
+    case TK_Q4_1:
+    case TK_Q5_1: return -half_at(block + 2);
+    case TK_Q4_K:
+    case TK_Q5_K: return half_at(block + 2) * q4_k_factor(block + 4, i / 32, 1);
+    case TK_Q2_K: return half_at(block + 82) * bits_at(block + i / 16, 4, 4);
+    default: return 0;
+    }
+}
+
 /* The weight is the result less `*min`. */
 static float scaled_code(tk_format format, const double *row, int64_t index, float *min) {
+    static const int iq4[] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                              1,    13,   25,  38,  53,  69,  89,  113};
+    static const int fp4[] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
     const double *block = row + index / tk_block_weights(format) * tk_block_bytes(format);
     const int i = (int)(index % tk_block_weights(format));
-    *min = 0;
+    *min = min_of(format, block, i);
     switch (format) {
     case TK_Q8_0: return half_at(block) * (int8_t)bits_at(block + 2 + i, 0, 8);
-    case TK_Q4_0: return half_at(block) * (bits_at(block + 2 + i % 16, i / 16 * 4, 4) - 8);
-    case TK_Q5_0:
-        return half_at(block) * (bits_at(block + 6 + i % 16, i / 16 * 4, 4) +
-                                 16 * bits_at(block + 2 + i / 8, i % 8, 1) - 16);
+    case TK_Q4_0: return half_at(block) * (nibble_at(block + 2, i) - 8);
+    case TK_Q4_1: return half_at(block) * nibble_at(block + 4, i);
+    case TK_Q5_0: return half_at(block) * (five_bits_at(block + 2, i) - 16);
+    case TK_Q5_1: return half_at(block) * five_bits_at(block + 4, i);
+    case TK_Q2_K:
+        return half_at(block + 80) * bits_at(block + i / 16, 0, 4) * k_pair_at(block + 16, i);
+    case TK_Q3_K:
+        return half_at(block + 108) * q3_k_factor(block + 96, i / 16) *
+               (k_pair_at(block + 32, i) + 4 * k_bit_at(block, i) - 4);
+    case TK_Q4_K:
+        return half_at(block) * q4_k_factor(block + 4, i / 32, 0) * k_nibble_at(block + 16, i);
+    case TK_Q5_K:
+        return half_at(block) * q4_k_factor(block + 4, i / 32, 0) *
+               (k_nibble_at(block + 48, i) + 16 * k_bit_at(block + 16, i));
     case TK_Q6_K:
         return half_at(block + 208) * (int8_t)bits_at(block + 192 + i / 16, 0, 8) *
                (bits_at(block + i / 128 * 64 + i % 64, i % 128 / 64 * 4, 4) +
-                16 * bits_at(block + 128 + i / 128 * 32 + i % 32, i % 128 / 32 * 2, 2) - 32);
-    default:
-        *min = half_at(block + 2) * q4_k_factor(block + 4, i / 32, 1);
-        return half_at(block) * q4_k_factor(block + 4, i / 32, 0) *
-               bits_at(block + 16 + i / 64 * 32 + i % 32, i % 64 / 32 * 4, 4);
+                16 * k_pair_at(block + 128, i) - 32);
+    case TK_IQ4_NL: return half_at(block) * iq4[nibble_at(block + 2, i)];
+    case TK_IQ4_XS:
+        return half_at(block) * iq4_xs_factor(block + 2, i / 32) *
+               iq4[nibble_at(block + 8 + i / 32 * 16, i % 32)];
+    case TK_MXFP4: return ldexpf(1, (int)block[0] - 128) * fp4[nibble_at(block + 1, i)];
+    case TK_UNQUANTIZED: break;
     }
+    return NAN;
 }
 
 static float weight_at(tk_format format, const double *row, int64_t index) {
@@ -83,7 +138,9 @@ static array *add_blocks(call *c, int flags) {
 static void add_weights(call *c, int index, const char *name, int flags, int64_t rows,
                         int64_t columns) {
     array *a = add_floats(c, index, name, STRIDED | flags, rows, columns);
-    refuse_elements(a, TK_ERR_ARGUMENT, 4, (const double[]){NAN, INFINITY, -INFINITY, 1e9});
+    /* The last is in mxfp4's range. */
+    refuse_elements(a, TK_ERR_ARGUMENT, format_of(c) == TK_MXFP4 ? 3 : 4,
+                    (const double[]){NAN, INFINITY, -INFINITY, 1e9});
     a->stride = a->count && c->shape == FULL ? columns : a->stride;
 }
 
@@ -110,7 +167,10 @@ static tk_status run_dequantize(const call *c, tk_context *ctx) {
 /* The blocks of k values that are `stride` apart. Which codes are chosen is the library's affair,
  * so they come from a plain call on one row, but they must lie near the values. */
 static void quantize_row(const call *c, const double *values, int64_t stride, double *bytes) {
-    static const double codes[] = {256, 32, 16, 64, 16};
+    static const double codes[] = {
+        [TK_Q8_0] = 256, [TK_Q6_K] = 64, [TK_Q5_0] = 32, [TK_Q5_1] = 32,   [TK_Q5_K] = 32,
+        [TK_Q4_0] = 16,  [TK_Q4_1] = 16, [TK_Q4_K] = 16, [TK_IQ4_NL] = 16, [TK_IQ4_XS] = 16,
+        [TK_MXFP4] = 12, [TK_Q3_K] = 8,  [TK_Q2_K] = 5};
     const int64_t k = c->integers[K], size = bytes_for(c, k);
     const int64_t padded = size / tk_block_bytes(format_of(c)) * tk_block_weights(format_of(c));
     memset(bytes, 0, size * sizeof *bytes);
@@ -123,7 +183,7 @@ static void quantize_row(const call *c, const double *values, int64_t stride, do
     for (int64_t i = 0; i < size; i++) bytes[i] = blocks[i];
     for (int64_t i = 0; i < k; i++)
         worst = fmax(worst, fabs(weight_at(format_of(c), bytes, i) - x[i]));
-    if (worst > 4 * largest / codes[c->integers[FORMAT]] + 1e-4)
+    if (worst > 4 * largest / codes[format_of(c)] + 1e-4)
         check_call(c, false, "a weight is far from its value");
     free(x), free(blocks);
 }
@@ -161,9 +221,14 @@ static void draw_product(call *c, bool of_blocks) {
         add_weights(c, B, "b", COPIED, trans ? n : k, trans ? k : n);
         return;
     }
+    array *blocks = add_blocks(c, COPIED);
+    if (format_of(c) == TK_MXFP4) { /* scales from 2^-32 to 2^31, which keep the sums in range */
+        for (int64_t at = 0; at < blocks->count; at += tk_block_bytes(TK_MXFP4))
+            blocks->values[at] = 96 + bits_at(blocks->values + at, 0, 6);
+        return;
+    }
     /* An infinite scale becomes NaN: whether it gives one or the other depends on the order of
      * sums. */
-    array *blocks = add_blocks(c, COPIED);
     for (int64_t at = 0; at < blocks->count; at += 2)
         if (isinf(half_at(blocks->values + at))) blocks->values[at] = 1;
 }
