@@ -27,7 +27,6 @@ typedef struct {
     /* NULL, or turns a block's words into those that `codes` reads, and back. */
     void (*rearrange)(columns at, bool into_unit);
     bool has_wide_scales; /* beyond float16's range */
-    bool is_decoded;      /* from a panel of another format */
 } decoder;
 
 /* Each format defines name_DECODER, which starts with these. */

@@ -1,4 +1,4 @@
-/* Part of a panel with nothing left to decode, for when several rows read it. It is a format of its
+/* Part of a panel with nothing left to decode, for when many strips read it. It is a format of its
  * own: a unit is one span's codes, a byte each, and then its scales and its mins, as floats. */
 #pragma once
 
@@ -33,7 +33,7 @@ INLINE decoder decoded_form(int group, int bits, int mins) {
                      group,         bits,
                      mins ? 0 : 1,  decoded_codes,
                      decoded_scale, mins,
-                     decoded_min,   .is_decoded = true};
+                     decoded_min};
 }
 
 INLINE void decode_spans(decoder f, const char *units, int spans, char *restrict decoded) {

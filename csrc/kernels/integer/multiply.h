@@ -1,64 +1,87 @@
-/* The integer product. A few rows run on their format's own tiles. More share the decoding of each
- * panel, and run on tiles that serve several formats, which keeps the library small. */
+/* The integer product. A few strips run on their format's own tiles. Many share the decoding of
+ * each panel, and run on a tile that serves several formats, which keeps the library small. */
 #pragma once
 
 #include "overflow.h"
 
-/* q8_0 has nothing to decode, so its own tiles take any number of rows. */
-INLINE bool is_plain(decoder f) { return f.bytes > f.weights; }
-INLINE int own_tile_rows(decoder f) { return is_plain(f) ? INTEGER_TILE_ROWS : 2; }
-
-INLINE void multiply_in_place(decoder f, const tki_integer_product *restrict p, int64_t panel) {
-    prefetcher ahead = prefetcher_for(p, panel, span_bytes(f), f.bytes * PANEL_COLUMNS);
-    for (int64_t top = 0; top < p->rows; top += INTEGER_TILE_ROWS)
-        multiply_strip(f, own_tile_rows(f), tki_min(p->rows - top, INTEGER_TILE_ROWS), p->spans,
-                       p->a + top * p->spans * slots_of(f), p->b + panel * p->panel_bytes, &ahead,
-                       sums_at(p, top, panel), false);
+/* From this many strips on, decoding a panel once pays for storing it. That is never for q8_0,
+ * which has nothing to decode, and sooner for the formats that have most. */
+INLINE bool shares_decoding(decoder f, int64_t rows) {
+    const int strips = span_kind_of(f).is_halved ? 2 : 4;
+    return f.bytes < f.weights && rows >= strips * INTEGER_TILE_ROWS;
 }
 
-INLINE void multiply_decoded(decoder form, const panel_decoder *f,
-                             const tki_integer_product *restrict p, int64_t panel) {
-    prefetcher ahead = prefetcher_for(p, panel, f->span_bytes, DECODED_SPANS * f->span_bytes);
+/* All strips from row `top` on. */
+INLINE void multiply_in_place(decoder f, const tki_integer_product *restrict p, int64_t top,
+                              int64_t panel, prefetcher ahead) {
+    for (; top < p->rows; top += INTEGER_TILE_ROWS) {
+        const tki_span *a = p->a + top * p->spans * slots_of(f);
+        const int64_t left = tki_min(p->rows - top, INTEGER_TILE_ROWS);
+        UNROLL for (int rows = 1; rows <= INTEGER_TILE_ROWS; rows++) {
+            if (left == rows)
+                multiply_tile(f, rows, p->spans, a, p->b + panel * p->panel_bytes, &ahead,
+                              sums_at(p, top, panel), false);
+        }
+    }
+}
+
+/* The first `rows`, which are whole strips. Returns how far it has fetched. */
+INLINE uintptr_t multiply_decoded(decoder form, const panel_decoder *f,
+                                  const tki_integer_product *restrict p, int64_t rows,
+                                  int64_t panel, prefetcher ahead) {
     decoded_spans decoded;
+    ahead.is_long_stream = false;
     int64_t first = 0;
     do {
         const int spans = decode_from(f, p, panel, first, &decoded);
-        for (int64_t top = 0; top < p->rows; top += INTEGER_TILE_ROWS) {
-            const int64_t rows = tki_min(p->rows - top, INTEGER_TILE_ROWS);
-            multiply_strip(form, INTEGER_TILE_ROWS, rows, spans,
-                           p->a + (top * p->spans + first * rows) * slots_of(form), decoded.bytes,
-                           &ahead, sums_at(p, top, panel), first > 0);
+        for (int64_t top = 0; top < rows; top += INTEGER_TILE_ROWS) {
+            const tki_span *a =
+                p->a + (top * p->spans + first * INTEGER_TILE_ROWS) * slots_of(form);
+            multiply_tile(form, INTEGER_TILE_ROWS, spans, a, decoded.bytes, &ahead,
+                          sums_at(p, top, panel), first > 0);
         }
     } while ((first += DECODED_SPANS) < p->spans);
+    return ahead.at;
 }
+
+typedef uintptr_t shared_product(const panel_decoder *f, const tki_integer_product *restrict p,
+                                 int64_t rows, int64_t panel, prefetcher ahead);
 
 /* Clang learns a decoder's functions only after its inlining, so it needs a second level to inline
  * them in. */
 #define DEFINE_SHARED_PRODUCT(name, group, bits, mins)                                             \
-    INLINE void name##_panel(const panel_decoder *f, const tki_integer_product *restrict p,        \
-                             int64_t panel) {                                                      \
-        multiply_decoded(decoded_form(group, bits, mins), f, p, panel);                            \
+    INLINE uintptr_t name##_inline(const panel_decoder *f, const tki_integer_product *restrict p,  \
+                                   int64_t rows, int64_t panel, prefetcher ahead) {                \
+        return multiply_decoded(decoded_form(group, bits, mins), f, p, rows, panel, ahead);        \
     }                                                                                              \
-    __attribute__((flatten)) NOINLINE void name(const panel_decoder *f,                            \
-                                                const tki_integer_product *restrict p) {           \
-        for (int64_t panel = 0; panel < p->panels; panel++) name##_panel(f, p, panel);             \
+    __attribute__((flatten)) NOINLINE uintptr_t name(                                              \
+        const panel_decoder *f, const tki_integer_product *restrict p, int64_t rows,               \
+        int64_t panel, prefetcher ahead) {                                                         \
+        return name##_inline(f, p, rows, panel, ahead);                                            \
     }
-DEFINE_SHARED_PRODUCT(multiply_small_codes, 32, 5, 0)
-DEFINE_SHARED_PRODUCT(multiply_whole_bytes, 32, 8, 0)
-DEFINE_SHARED_PRODUCT(multiply_half_spans, 16, 6, 0)
-DEFINE_SHARED_PRODUCT(multiply_with_one_min, 32, 5, 1)
-DEFINE_SHARED_PRODUCT(multiply_with_two_mins, 32, 6, 2)
+DEFINE_SHARED_PRODUCT(multiply_4_bits, 32, 4, 0)
+DEFINE_SHARED_PRODUCT(multiply_5_bits, 32, 5, 0)
+DEFINE_SHARED_PRODUCT(multiply_8_bits, 32, 8, 0)
+DEFINE_SHARED_PRODUCT(multiply_4_bits_and_min, 32, 4, 1)
+DEFINE_SHARED_PRODUCT(multiply_5_bits_and_min, 32, 5, 1)
+DEFINE_SHARED_PRODUCT(multiply_6_bits_and_two_mins, 32, 6, 2)
+DEFINE_SHARED_PRODUCT(multiply_6_bits_in_halves, 16, 6, 0)
 
-/* A format's codes must have no more bits than the product that it gets here. */
-INLINE void multiply_shared(decoder f, const panel_decoder *panels, const tki_integer_product *p) {
-    if (f.mins == 2)
-        multiply_with_two_mins(panels, p);
-    else if (f.mins == 1)
-        multiply_with_one_min(panels, p);
-    else if (f.group < TKI_SPAN)
-        multiply_half_spans(panels, p);
-    else if (f.bits > 5 && !DOT4_IS_UNSIGNED)
-        multiply_whole_bytes(panels, p);
-    else
-        multiply_small_codes(panels, p);
+/* A format's codes must have no more bits than the product that it gets here. With the CPU's own
+ * dot product, fewer bits save nothing. */
+INLINE shared_product *shared_product_for(decoder f) {
+    const bool is_narrow = f.bits <= 4 && !HAS_DOT4;
+    if (f.group < TKI_SPAN) return multiply_6_bits_in_halves;
+    if (f.mins == 2) return multiply_6_bits_and_two_mins;
+    if (f.mins == 1) return is_narrow ? multiply_4_bits_and_min : multiply_5_bits_and_min;
+    if (f.bits > 5 && !DOT4_IS_UNSIGNED) return multiply_8_bits;
+    return is_narrow ? multiply_4_bits : multiply_5_bits;
+}
+
+INLINE void multiply_panel(decoder f, const panel_decoder *panels,
+                           const tki_integer_product *restrict p, int64_t panel) {
+    prefetcher ahead = prefetcher_for(f, p, panel);
+    const int64_t shared = shares_decoding(f, p->rows) ? p->rows - p->rows % INTEGER_TILE_ROWS : 0;
+    if (shared) ahead.at = shared_product_for(f)(panels, p, shared, panel, ahead);
+    multiply_in_place(f, p, shared, panel, ahead);
 }

@@ -24,8 +24,6 @@ INLINE void fetch_ahead(decoder f, prefetcher *ahead) {
     if (ahead->is_long_stream) {
         const void *first_half = (const void *)(ahead->at - ahead->at % WINDOW_BYTES / 2);
         UNROLL for (int at = 0; 2 * at < span_bytes(f); at += TKI_CACHE_LINE) {
-            if (f.is_decoded && 2 * at >= ahead->step)
-                break; /* the panel's own spans are smaller */
             prefetch_far(first_half, at);
             prefetch_far(first_half, at + WINDOW_BYTES / 2);
         }
@@ -37,14 +35,12 @@ INLINE void fetch_ahead(decoder f, prefetcher *ahead) {
     ahead->at += ahead->step;
 }
 
-/* `at_once` is how many bytes of the panel are read together. */
-INLINE prefetcher prefetcher_for(const tki_integer_product *restrict p, int64_t panel,
-                                 int span_bytes, int at_once) {
+INLINE prefetcher prefetcher_for(decoder f, const tki_integer_product *restrict p, int64_t panel) {
     const int64_t strips = tki_ceil_div(p->rows, INTEGER_TILE_ROWS);
     const bool is_long_stream = strips == 1 && p->panels * p->panel_bytes >= LONG_STREAM_BYTES;
     const int64_t lead = is_long_stream ? WINDOW_BYTES
-                         : strips == 1  ? STREAM_AHEAD + at_once
+                         : strips == 1  ? STREAM_AHEAD + f.bytes * PANEL_COLUMNS
                                         : p->panel_bytes;
     return (prefetcher){(uintptr_t)p->b + panel * p->panel_bytes + lead,
-                        tki_ceil_div(span_bytes, strips), is_long_stream};
+                        tki_ceil_div(span_bytes(f), strips), is_long_stream};
 }

@@ -16,16 +16,15 @@
                                                        char *restrict decoded) {                   \
         name##_decode_inline(units, spans, decoded);                                               \
     }                                                                                              \
-    INLINE void name##_multiply_panel(const tki_integer_product *restrict p, int64_t panel) {      \
-        multiply_in_place(name##_DECODER, p, panel);                                               \
+    INLINE void name##_multiply_panel(const panel_decoder *panels,                                 \
+                                      const tki_integer_product *restrict p, int64_t panel) {      \
+        multiply_panel(name##_DECODER, panels, p, panel);                                          \
     }                                                                                              \
     __attribute__((flatten)) static void name##_multiply(const tki_integer_product *restrict p) {  \
         const decoder f = name##_DECODER;                                                          \
         const panel_decoder panels = {name##_decode, span_bytes(f), f.offset, f.mins};             \
-        if (is_plain(f) || p->rows <= own_tile_rows(f))                                            \
-            for (int64_t panel = 0; panel < p->panels; panel++) name##_multiply_panel(p, panel);   \
-        else                                                                                       \
-            multiply_shared(f, &panels, p);                                                        \
+        for (int64_t panel = 0; panel < p->panels; panel++)                                        \
+            name##_multiply_panel(&panels, p, panel);                                              \
         if (can_overflow_early(f)) redo_overflows(&panels, p);                                     \
     }
 TKI_EACH_FORMAT(DEFINE_LOOPS)

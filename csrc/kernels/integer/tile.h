@@ -42,25 +42,32 @@ INLINE void sum_group(decoder f, int rows, char *unit, int64_t group, const tki_
 
 typedef vec tile_totals[INTEGER_TILE_ROWS][TKI_PANEL_VECTORS];
 
+INLINE void subtract_mins(decoder f, int rows, char *unit, int64_t span, const tki_span *a,
+                          tile_totals totals) {
+    UNROLL for (int part = 0; part < f.mins; part++) {
+        FOR_TILE(rows) {
+            const vec min = f.min((columns){unit, v}, span * f.mins + part);
+            totals[r][v] =
+                vec_accumulate(totals[r][v], -min, vec_splat(a[r * slots_of(f)].sums[part]));
+        }
+    }
+}
+
 INLINE void add_group(decoder f, int rows, char *unit, int64_t group, const tki_span *a, int part,
                       tile_totals totals) {
     tile_sums sums;
+    /* Two mins after the sums would need more registers than there are. The order decides bits. */
+    if (f.mins == 2) subtract_mins(f, rows, unit, group, a, totals);
     sum_group(f, rows, unit, group, a, part, sums);
     UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++) {
         const vec scale = f.scale((columns){unit, v}, group);
-        vec mins[2] = {ZERO, ZERO};
-        UNROLL for (int i = 0; i < f.mins; i++) mins[i] =
-            -f.min((columns){unit, v}, group * f.mins + i);
         UNROLL for (int r = 0; r < rows; r++) {
-            const tki_span *span = a + r * slots_of(f);
             /* The weights' scale goes first, since a float16's product cannot overflow. */
             const vec scaled = from_ints((words)sums[r][v]) * scale;
-            totals[r][v] = vec_fma(scaled, vec_splat(span->scale), totals[r][v]);
-            UNROLL for (int i = 0; i < f.mins; i++) {
-                totals[r][v] = vec_fma(mins[i], vec_splat(span->sums[i]), totals[r][v]);
-            }
+            totals[r][v] = vec_fma(scaled, vec_splat(a[r * slots_of(f)].scale), totals[r][v]);
         }
     }
+    if (f.mins == 1) subtract_mins(f, rows, unit, group, a, totals);
 }
 
 /* Carries the totals in `out` on, if it `resumes`. */
@@ -81,14 +88,6 @@ INLINE void multiply_tile(decoder f, int rows, int64_t spans, const tki_span *a,
         unit += f.bytes * PANEL_COLUMNS;
     }
     FOR_TILE(rows) vec_store(row_of(out, r) + v * LANES, totals[r][v]);
-}
-
-/* Is compiled for each number of rows up to `most_rows`. */
-INLINE void multiply_strip(decoder f, int most_rows, int64_t rows, int64_t spans, const tki_span *a,
-                           const char *units, prefetcher *ahead, tki_rows out, bool resumes) {
-    UNROLL for (int count = 1; count <= most_rows; count++) {
-        if (rows == count) multiply_tile(f, count, spans, a, units, ahead, out, resumes);
-    }
 }
 
 INLINE tki_rows sums_at(const tki_integer_product *p, int64_t top, int64_t panel) {
