@@ -15,7 +15,10 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from chat import MODEL, model_folder
 from llama_weights import read_safetensors
 
-KINDS = ("Q8_0", "Q4_0", "Q4_K_M")
+KINDS = (
+    *("Q8_0", "Q6_K", "Q5_K_M", "Q5_1", "Q5_0", "Q4_K_M", "Q4_K_S", "Q4_1", "Q4_0"),
+    *("IQ4_NL", "IQ4_XS", "Q3_K_M", "Q2_K"),
+)
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:

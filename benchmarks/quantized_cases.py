@@ -1,5 +1,6 @@
 """Products with quantised weights. Every time includes the rounding of `a`."""
 
+import math
 import statistics
 from collections.abc import Iterator
 from functools import partial
@@ -12,9 +13,8 @@ from harness import Array, Call, Case, best_medians, normal
 from peers import ORT, ort_graph
 
 import tensorkit as tk
-from tensorkit._native import _tensorkit
 
-FORMATS = [name for _, name, *_ in _tensorkit.formats()]
+FORMATS = tk.FORMATS
 LAYERS = ((576, 1536), (2048, 2048), (4096, 4096))
 
 
@@ -69,11 +69,14 @@ def _share_of_memory_speed(format: str, rounds: int) -> tuple[float, float]:
 
 
 def formats(rounds: int) -> str:
-    """Each format against our own floats: their time over the format's."""
+    """Each format against our own floats: their time over the format's.
+
+    Against q8_0, it is the worst of the three layers.
+    """
     kept = {"float32": {"dtype": "f4"}, "float16": {"dtype": "f2"}}
     kept |= {format: {"format": format} for format in FORMATS}
     cells: dict[str, list[str]] = {format: [] for format in FORMATS}
-    header = ["format"]
+    header, against_q8_0 = ["format"], dict.fromkeys(FORMATS, math.inf)
     for m, k, n, baseline in (
         (1, 4096, 4096, "float16"),
         *((256, k, n, "float32") for k, n in LAYERS),
@@ -87,7 +90,11 @@ def formats(rounds: int) -> str:
         header.append(f"{m} x {k}→{n}, against {baseline}")
         for format in FORMATS:
             cells[format].append(report.ratio(seconds[baseline] / seconds[format]))
+            if m > 1:
+                against_q8_0[format] = min(against_q8_0[format], seconds["q8_0"] / seconds[format])
+    header.append("256 rows, against `q8_0`")
     for format in FORMATS:
+        cells[format].append(report.ratio(against_q8_0[format]))
         share, prepacking = _share_of_memory_speed(format, min(rounds, 3))
         cells[format] += [f"{share:.0%}", f"{prepacking / 1e9:.1f} GB/s"]
     header += ["one row of 400 MB, of the memory's speed", "`prepack_blocks`, one thread"]

@@ -9,12 +9,14 @@ import json
 import sys
 import time
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from huggingface_hub import snapshot_download
+from jinja2 import TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 from llama_model import Llama
-from llama_weights import BLOCK_FORMATS, FLOAT_FORMATS, Array, read_gguf, read_safetensors
+from llama_weights import FLOAT_FORMATS, Array, read_gguf, read_safetensors
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
@@ -30,6 +32,11 @@ def model_folder(model: str, with_weights: bool = True) -> Path:
     return Path(snapshot_download(model, allow_patterns=patterns))
 
 
+def raise_exception(message: str) -> NoReturn:
+    """Chat templates call this to refuse a conversation."""
+    raise TemplateError(message)
+
+
 class Conversation:
     """Turns a question into tokens, by the model's own chat template."""
 
@@ -41,12 +48,19 @@ class Conversation:
             for name, mark in settings.items()
             if name.endswith("_token")
         }
-        self.end = self.tokenizer.token_to_id(self.marks["eos_token"])
+        self.ends = {self.tokenizer.token_to_id(self.marks["eos_token"])}
+        if (file := folder / "generation_config.json").exists():
+            more = json.loads(file.read_text(encoding="utf-8")).get("eos_token_id")
+            self.ends.update(more if isinstance(more, list) else [more])
         file = folder / "chat_template.jinja"
         text = file.read_text(encoding="utf-8") if file.exists() else settings.get("chat_template")
         if not isinstance(text, str):
             raise ValueError("the model has no chat template: choose an instruction-tuned one")
-        self.template = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(text)
+        environment = SandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        functions = {"raise_exception": raise_exception, "strftime_now": time.strftime}
+        self.template = environment.from_string(text, functions)
 
     def prompt(self, question: str) -> list[int]:
         messages = [{"role": "user", "content": question}]
@@ -83,7 +97,7 @@ def answer(options: argparse.Namespace) -> None:
     prompted = time.perf_counter()
     for _ in range(room):
         token = sample(logits[0], options.top_k, options.temperature, random)
-        if token == conversation.end:
+        if token in conversation.ends:
             break
         print(stream.step(conversation.tokenizer, token) or "", end="", flush=True)
         logits = model.feed([token])
@@ -106,7 +120,7 @@ def main() -> None:
     source.add_argument(
         "--format",
         type=str.lower,
-        choices=[*BLOCK_FORMATS, *FLOAT_FORMATS],
+        choices=[*tk.FORMATS, *FLOAT_FORMATS],
         help="what the weights are turned into as they load (default: q8_0)",
     )
     source.add_argument("--gguf", type=Path, help="take the model's weights from this file")
@@ -121,6 +135,8 @@ def main() -> None:
         answer(options)
     except (OSError, ValueError) as error:
         sys.exit(f"{parser.prog}: {error}")
+    except TemplateError as error:
+        sys.exit(f"{parser.prog}: the model's chat template failed: {error}")
 
 
 if __name__ == "__main__":

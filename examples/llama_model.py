@@ -4,16 +4,12 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-from llama_weights import FLOAT_FORMATS, Array, Tensor, UnsupportedModelError, Weights
+from llama_weights import FLOAT_FORMATS, LAYER_TENSORS, Array, Tensor, Weights
 from tqdm import tqdm
 
 import tensorkit as tk
 
 CHUNK = 256  # a prompt goes through in pieces this long, whose buffers stay in the CPU's cache
-LAYER_TENSORS = (
-    *("attn_norm", "attn_q", "attn_k", "attn_v", "attn_output"),
-    *("ffn_norm", "ffn_gate", "ffn_up", "ffn_down"),
-)
 
 
 def prepacked(tensors: Sequence[Tensor], format: str) -> tk.PrepackedMatrix:
@@ -50,12 +46,7 @@ class Llama:
 
     def __init__(self, weights: Weights, format: str, capacity: int) -> None:
         names = [[f"blk.{i}.{n}.weight" for n in LAYER_TENSORS] for i in range(weights.layers)]
-        needed = {"token_embd.weight", "output_norm.weight"}.union(*names)
         tensors = weights.tensors
-        if unknown := sorted(tensors.keys() - needed - {"output.weight"}):
-            raise UnsupportedModelError(f"a use for the tensor {unknown[0]}")
-        if missing := sorted(needed - tensors.keys()):
-            raise ValueError(f"the model has no tensor {missing[0]}")
         self.layers = [
             Layer([tensors[name] for name in layer], format)
             for layer in tqdm(names, "loading", unit="layer", leave=False)
@@ -69,9 +60,8 @@ class Llama:
         self.heads, self.kv_heads = weights.heads, weights.kv_heads
         self.eps, self.interleaved = weights.eps, weights.interleaved
         self.head_width = d = self.layers[0].project.shape[0] // self.heads
-        angles = np.arange(capacity)[:, None, None] * weights.rotary_base ** (
-            np.arange(0, d, 2) / -d
-        )
+        speeds = weights.rotary_base ** (np.arange(0, d, 2) / -d) / weights.rotary_divisors
+        angles = np.arange(capacity)[:, None, None] * speeds
         self.cos, self.sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
         self.cache = np.empty((weights.layers, 2, self.kv_heads, capacity, d), np.float16)
         self.length = 0
