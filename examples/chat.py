@@ -1,6 +1,6 @@
 """Stream an answer from SmolLM2, or another plain Llama, on tensorkit.
 
-Needs gguf, huggingface_hub, jinja2, ml_dtypes, safetensors, tokenizers 1.0 and tqdm. The first run
+Needs gguf, huggingface_hub, jinja2, ml_dtypes, safetensors, tokenizers and tqdm. The first run
 downloads 270 MB.
 """
 
@@ -9,13 +9,16 @@ import json
 import sys
 import time
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from huggingface_hub import snapshot_download
+from jinja2 import TemplateError
 from jinja2.sandbox import SandboxedEnvironment
 from llama_model import Llama
-from llama_weights import BLOCK_FORMATS, FLOAT_FORMATS, Array, read_gguf, read_safetensors
+from llama_weights import FLOAT_FORMATS, Array, read_gguf, read_safetensors
 from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
 
 import tensorkit as tk
 
@@ -29,23 +32,35 @@ def model_folder(model: str, with_weights: bool = True) -> Path:
     return Path(snapshot_download(model, allow_patterns=patterns))
 
 
+def raise_exception(message: str) -> NoReturn:
+    """Chat templates call this to refuse a conversation."""
+    raise TemplateError(message)
+
+
 class Conversation:
     """Turns a question into tokens, by the model's own chat template."""
 
     def __init__(self, folder: Path) -> None:
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         settings = json.loads((folder / "tokenizer_config.json").read_text(encoding="utf-8"))
         self.marks = {
             name: mark["content"] if isinstance(mark, dict) else mark
             for name, mark in settings.items()
             if name.endswith("_token")
         }
-        self.end = self.tokenizer.token_to_id(self.marks["eos_token"])
+        self.ends = {self.tokenizer.token_to_id(self.marks["eos_token"])}
+        if (file := folder / "generation_config.json").exists():
+            more = json.loads(file.read_text(encoding="utf-8")).get("eos_token_id")
+            self.ends.update(more if isinstance(more, list) else [more])
         file = folder / "chat_template.jinja"
         text = file.read_text(encoding="utf-8") if file.exists() else settings.get("chat_template")
         if not isinstance(text, str):
             raise ValueError("the model has no chat template: choose an instruction-tuned one")
-        self.template = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True).from_string(text)
+        environment = SandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        functions = {"raise_exception": raise_exception, "strftime_now": time.strftime}
+        self.template = environment.from_string(text, functions)
 
     def prompt(self, question: str) -> list[int]:
         messages = [{"role": "user", "content": question}]
@@ -76,15 +91,15 @@ def answer(options: argparse.Namespace) -> None:
     if model.output.shape[1] < conversation.tokenizer.get_vocab_size():
         raise ValueError("the weights do not match the tokenizer: name their model with --model")
 
-    random, stream = np.random.default_rng(options.seed), conversation.tokenizer.decode_stream()
+    random, stream = np.random.default_rng(options.seed), DecodeStream(skip_special_tokens=True)
     start = time.perf_counter()
     logits = model.feed(prompt)
     prompted = time.perf_counter()
     for _ in range(room):
         token = sample(logits[0], options.top_k, options.temperature, random)
-        if token == conversation.end:
+        if token in conversation.ends:
             break
-        print(stream.step(token) or "", end="", flush=True)
+        print(stream.step(conversation.tokenizer, token) or "", end="", flush=True)
         logits = model.feed([token])
     count, seconds = model.length - len(prompt), time.perf_counter() - prompted
     print(flush=True)
@@ -105,7 +120,7 @@ def main() -> None:
     source.add_argument(
         "--format",
         type=str.lower,
-        choices=[*BLOCK_FORMATS, *FLOAT_FORMATS],
+        choices=[*tk.FORMATS, *FLOAT_FORMATS],
         help="what the weights are turned into as they load (default: q8_0)",
     )
     source.add_argument("--gguf", type=Path, help="take the model's weights from this file")
@@ -120,6 +135,8 @@ def main() -> None:
         answer(options)
     except (OSError, ValueError) as error:
         sys.exit(f"{parser.prog}: {error}")
+    except TemplateError as error:
+        sys.exit(f"{parser.prog}: the model's chat template failed: {error}")
 
 
 if __name__ == "__main__":
