@@ -1,6 +1,6 @@
 """Stream an answer from SmolLM2, or another plain Llama, on tensorkit.
 
-Needs gguf, huggingface_hub, jinja2, ml_dtypes, safetensors, tokenizers 1.0 and tqdm. The first run
+Needs gguf, huggingface_hub, jinja2, ml_dtypes, safetensors, tokenizers and tqdm. The first run
 downloads 270 MB.
 """
 
@@ -16,6 +16,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from llama_model import Llama
 from llama_weights import BLOCK_FORMATS, FLOAT_FORMATS, Array, read_gguf, read_safetensors
 from tokenizers import Tokenizer
+from tokenizers.decoders import DecodeStream
 
 import tensorkit as tk
 
@@ -33,7 +34,7 @@ class Conversation:
     """Turns a question into tokens, by the model's own chat template."""
 
     def __init__(self, folder: Path) -> None:
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         settings = json.loads((folder / "tokenizer_config.json").read_text(encoding="utf-8"))
         self.marks = {
             name: mark["content"] if isinstance(mark, dict) else mark
@@ -76,7 +77,7 @@ def answer(options: argparse.Namespace) -> None:
     if model.output.shape[1] < conversation.tokenizer.get_vocab_size():
         raise ValueError("the weights do not match the tokenizer: name their model with --model")
 
-    random, stream = np.random.default_rng(options.seed), conversation.tokenizer.decode_stream()
+    random, stream = np.random.default_rng(options.seed), DecodeStream(skip_special_tokens=True)
     start = time.perf_counter()
     logits = model.feed(prompt)
     prompted = time.perf_counter()
@@ -84,7 +85,7 @@ def answer(options: argparse.Namespace) -> None:
         token = sample(logits[0], options.top_k, options.temperature, random)
         if token == conversation.end:
             break
-        print(stream.step(token) or "", end="", flush=True)
+        print(stream.step(conversation.tokenizer, token) or "", end="", flush=True)
         logits = model.feed([token])
     count, seconds = model.length - len(prompt), time.perf_counter() - prompted
     print(flush=True)

@@ -1,6 +1,6 @@
 """Embed sentences with all-MiniLM-L6-v2 on tensorkit, and print their cosine similarities.
 
-Needs huggingface_hub, safetensors and tokenizers 1.0. The first run downloads 90 MB.
+Needs huggingface_hub, safetensors and tokenizers. The first run downloads 90 MB.
 """
 
 import argparse
@@ -10,7 +10,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
-from tokenizers import Padding, Tokenizer, Truncation
+from tokenizers import Tokenizer
 
 import tensorkit as tk
 
@@ -83,8 +83,9 @@ def pool(states: Array, mask: Array) -> Array:
 
 def tokenize(sentences: list[str]) -> tuple[Array, Array]:
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.padding, tokenizer.truncation = Padding(), Truncation(MAX_TOKENS)
-    encoded = tokenizer.compile().encode_batch(sentences)
+    tokenizer.enable_padding()
+    tokenizer.enable_truncation(MAX_TOKENS)
+    encoded = tokenizer.encode_batch(sentences)
     return np.array([e.ids for e in encoded]), np.array([e.attention_mask for e in encoded])
 
 
