@@ -1,0 +1,67 @@
+"""Decides whether kernels may read a call's tensors, and passes them over in a microsecond."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from ..._args.types import Array
+from ..tensors import _PLAIN_KEYS
+
+torch_threads = nullcontext()
+
+FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is a dense CPU tensor whose memory holds its values, and nothing else."""
+    return (type(value) is Tensor or type(value) is torch.nn.Parameter) and (
+        torch._C._dispatch_keys(value).raw_repr() & ~_PLAIN_KEYS == 0
+    )
+
+
+def is_readable(value: Any) -> bool:
+    """Whether a kernel may read it behind autograd's back."""
+    return is_plain(value) and not (value.requires_grad and torch.is_grad_enabled())
+
+
+def is_float_input(value: Any) -> bool:
+    return is_readable(value) and value.dtype in FLOATS and value.numel() > 0
+
+
+def is_unobserved() -> bool:
+    """Whether no tracer, mode, transform or autocast expects to see torch's operators."""
+    return (
+        torch._C._dispatch_tls_local_include_set().raw_repr() & ~_PLAIN_KEYS == 0
+        and not torch._C._is_torch_function_mode_enabled()
+        and not torch.is_autocast_enabled("cpu")
+        and forward_ad._current_level < 0
+    )
+
+
+class _Exported:
+    """Skips the checks of `Tensor.__dlpack__`, which take longer than a small product."""
+
+    __slots__ = ("tensor",)
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return torch._C._to_dlpack(self.tensor)
+
+
+def view(tensor: Tensor) -> Array:
+    """Of a plain tensor, to read. `Tensor.numpy()` would forbid resizing the tensor for good."""
+    if tensor.dtype is torch.bfloat16:
+        import ml_dtypes
+
+        return view(tensor.view(torch.int16)).view(ml_dtypes.bfloat16)
+    return np.from_dlpack(_Exported(tensor))
+
+
+def optional_view(tensor: Tensor | None) -> Array | None:
+    return None if tensor is None else view(tensor)

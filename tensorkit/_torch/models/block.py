@@ -1,0 +1,68 @@
+"""The arithmetic of a transformer block, on arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._args.types import Array
+from ..._ops.pointwise import activation
+from .dense import Dense
+from .norms import Norm
+
+# From q, k and v to the context, each batch x tokens x heads x d. It may overwrite them.
+Attend = Callable[[Array, Array, Array], Array]
+
+
+def converted(x: Array, dtype: np.dtype) -> Array:  # type: ignore[type-arg]
+    """A copy, made faster than NumPy makes one."""
+    return activation(x, None, out=np.empty(x.shape, dtype))
+
+
+@dataclass
+class Block:
+    norms_first: bool
+    head_width: int
+    qkv: list[Dense]  # three layers, or one that holds them in equal parts
+    project: Dense
+    attention_norm: Norm
+    gate: Dense | None
+    up: Dense
+    activation: str
+    down: Dense
+    mlp_norm: Norm
+    head_norms: list[Norm]  # of q and k, or none
+
+    def __call__(self, source: Array, attend: Attend) -> Array:
+        """Half types are widened once, so nothing inside is rounded to them."""
+        batch, tokens, width = source.shape
+        work_type = source.dtype if source.itemsize >= 4 else np.dtype(np.float32)
+        result = converted(source, work_type)
+        x = result.reshape(-1, width)
+
+        normed = self.attention_norm(x) if self.norms_first else x
+        if len(self.qkv) == 1:
+            joint = self.qkv[0](normed).reshape(batch, tokens, 3, -1, self.head_width)
+            q, k, v = joint.transpose(2, 0, 1, 3, 4)
+        else:
+            q, k, v = [
+                part(normed).reshape(batch, tokens, -1, self.head_width) for part in self.qkv
+            ]
+        for norm, heads in zip(self.head_norms, (q, k), strict=False):
+            norm(heads, out=heads)
+        self.project.add_to(x, attend(q, k, v).reshape(len(x), -1))
+
+        if self.norms_first:
+            self._add_mlp(x, self.mlp_norm(x, out=normed))
+        else:
+            self._add_mlp(x, self.attention_norm(x, out=x))
+            self.mlp_norm(x, out=x)
+        return result if work_type is source.dtype else converted(result, source.dtype)
+
+    def _add_mlp(self, x: Array, normed: Array) -> None:
+        if self.gate is None:
+            inner = self.up(normed, self.activation)
+        else:
+            inner = self.gate(normed)
+            activation(inner, self.activation, gate=self.up(normed), out=inner)
+        self.down.add_to(x, inner)

@@ -1,0 +1,103 @@
+"""Layer norms and RMS norms."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..._args.types import Array
+from ..._ops.rows import layer_norm, rms_norm
+from ..tensors import as_tensor
+from .arrays import FLOATS, is_float_input, is_plain, optional_view, view
+from .stand_in import StandIn, agrees, class_name, is_patched, probe_values
+
+# By exact class: Gemma's and Qwen3.5's have such names too, but scale by 1 + weight.
+_RMS_NORMS = {
+    f"transformers.models.{folder}.modeling_{folder}.{name}"
+    for folder, name in {
+        "granite": "GraniteRMSNorm",
+        "llama": "LlamaRMSNorm",
+        "mistral": "MistralRMSNorm",
+        "mixtral": "MixtralRMSNorm",
+        "mt5": "MT5LayerNorm",
+        "phi3": "Phi3RMSNorm",
+        "qwen2": "Qwen2RMSNorm",
+        "qwen2_moe": "Qwen2MoeRMSNorm",
+        "qwen3": "Qwen3RMSNorm",
+        "qwen3_moe": "Qwen3MoeRMSNorm",
+        "smollm3": "SmolLM3RMSNorm",
+        "t5": "T5LayerNorm",
+    }.items()
+}
+
+
+def is_norm(module: nn.Module) -> bool:
+    return type(module) in (nn.LayerNorm, nn.RMSNorm) or class_name(module) in _RMS_NORMS
+
+
+@dataclass
+class Norm:
+    is_centred: bool
+    weight: Array
+    bias: Array | None
+    eps: float
+    floats: list[Tensor]
+
+    def __call__(self, x: Array, out: Array | None = None) -> Array:
+        dtype = None if out is not None or x.dtype == self.weight.dtype else x.dtype
+        if self.is_centred:
+            return layer_norm(x, self.weight, self.bias, eps=self.eps, out=out, dtype=dtype)
+        return rms_norm(x, self.weight, eps=self.eps, out=out, dtype=dtype)
+
+    def run(self, *args: Any, **kwargs: Any) -> Tensor | None:
+        if len(args) != 1 or kwargs or not is_float_input(x := args[0]):
+            return None
+        rows = view(x)
+        # Each RMS norm has its own rule for the result of mixed types.
+        if rows.shape[-1:] != self.weight.shape or not (
+            self.is_centred or rows.dtype == self.weight.dtype
+        ):
+            return None
+        return as_tensor(self(rows))
+
+
+def plan_norm(module: nn.Module) -> Norm | None:
+    if not is_norm(module) or is_patched(module):
+        return None
+    weight, bias = module._parameters.get("weight"), module._parameters.get("bias")
+    eps = getattr(module, "variance_epsilon" if class_name(module) in _RMS_NORMS else "eps", None)
+    if eps is None and weight is not None and weight.dtype is torch.float32:
+        eps = torch.finfo(weight.dtype).eps  # nn.RMSNorm's default
+    if weight is None or not isinstance(eps, (int, float)) or not 0 < eps < math.inf:
+        return None
+    floats: list[Tensor] = [weight] if bias is None else [weight, bias]
+    if getattr(module, "bias", None) is not bias or weight.ndim != 1 or weight.numel() == 0:
+        return None
+    if not all(is_plain(p) and p.dtype in FLOATS and p.shape == weight.shape for p in floats):
+        return None
+    norm = Norm(type(module) is nn.LayerNorm, view(weight), optional_view(bias), float(eps), floats)
+    x = probe_values(2, len(weight), dtype=weight.dtype) + 1
+    with torch.no_grad():
+        tolerance = max(1e-5, 2 * torch.finfo(x.dtype).eps)
+        return norm if agrees(norm.run(x), type(module).forward(module, x), tolerance) else None
+
+
+class NormStandIn(StandIn):
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__(module, plan_norm)
+
+    def in_torch(self, *args: Any, **kwargs: Any) -> Any:
+        """A layer norm follows its input's type here too, where torch's would refuse it."""
+        norm, x = self.module, args[0] if len(args) == 1 else None
+        is_affine = type(norm) is nn.LayerNorm and norm.weight is not None
+        if is_affine and is_plain(x) and x.dtype in FLOATS and x.dtype != norm.weight.dtype:
+            dtype = torch.promote_types(x.dtype, norm.weight.dtype)
+            if dtype != norm.weight.dtype or dtype is torch.float64:
+                weight, bias = (p if p is None else p.to(dtype) for p in (norm.weight, norm.bias))
+                y = nn.functional.layer_norm(
+                    x.to(dtype), norm.normalized_shape, weight, bias, norm.eps
+                )
+                return y.to(x.dtype)
+        return super().in_torch(*args, **kwargs)

@@ -1,0 +1,86 @@
+"""Finds the weights of a model that can be packed, and replaces them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from .arrays import FLOATS, is_plain
+from .dense import is_dense
+from .formats import Keeping, keeping_for
+from .stand_in import has_own_forward
+from .store import Store
+from .weight import packed_parameter
+
+
+class _Holder(NamedTuple):
+    """One place where a parameter is kept. A tied one has several."""
+
+    path: str
+    module: Any
+    name: str
+
+
+def _is_packable(weight: Tensor) -> bool:
+    return is_plain(weight) and weight.dtype in FLOATS and weight.ndim == 2 and weight.numel() > 0
+
+
+def _is_table(holder: _Holder) -> bool:
+    """With `max_norm`, a lookup writes into the table."""
+    is_embedding = isinstance(holder.module, nn.Embedding) and holder.name == "weight"
+    return is_embedding and holder.module.max_norm is None
+
+
+def _tied_groups(model: nn.Module) -> Iterator[list[_Holder]]:
+    """The holders of each parameter, but for those that share memory with some other tensor."""
+    groups: dict[int, list[_Holder]] = defaultdict(list)
+    for path, module in model.named_modules():
+        for name, parameter in module._parameters.items():
+            if parameter is not None and _is_packable(parameter):
+                groups[id(parameter)].append(_Holder(path, module, name))
+    users = Counter(t.data_ptr() for t in (*model.parameters(), *model.buffers()) if is_plain(t))
+    for holders in groups.values():
+        if users[getattr(holders[0].module, holders[0].name).data_ptr()] == 1:
+            yield holders
+
+
+def _attention_parts(model: nn.Module) -> tuple[set[nn.Module], set[nn.Module]]:
+    """`nn.MultiheadAttention` reads its weights as floats, so only a fused block gains by packing
+    them. Returns the attention modules of those blocks, and the output layers of all others."""
+    layers = [m for m in model.modules() if type(m) is nn.TransformerEncoderLayer]
+    fused = {m.self_attn for m in layers if type(m.self_attn) is nn.MultiheadAttention}
+    others = [m for m in model.modules() if isinstance(m, nn.MultiheadAttention) and m not in fused]
+    return set(fused), {m.out_proj for m in others}
+
+
+def pack_weights(model: nn.Module, skipped: set[nn.Module], asked: Keeping) -> None:
+    """One at a time, so that each layer's floats are freed before the next is packed."""
+    fused_attention, read_as_floats = _attention_parts(model)
+
+    def multiplies(holder: _Holder) -> bool:
+        module = holder.module
+        if module in fused_attention:
+            return holder.name == "in_proj_weight"
+        return holder.name == "weight" and is_dense(module) and module not in read_as_floats
+
+    heads = {
+        module.get_output_embeddings()  # type: ignore[operator]
+        for module in model.modules()
+        if hasattr(type(module), "get_output_embeddings")
+    }
+    for holders in list(_tied_groups(model)):
+        layers = list(filter(multiplies, holders))
+        if not layers or len(layers) + sum(map(_is_table, holders)) != len(holders):
+            continue
+        if any(h.module in skipped or has_own_forward(h.module) for h in holders):
+            continue
+        path, module, name = layers[0]
+        values = module._parameters[name]
+        is_transposed = isinstance(module, (nn.Linear, nn.MultiheadAttention))
+        k, n = reversed(values.shape) if is_transposed else values.shape
+        is_head = len(layers) < len(holders) or module in heads or path.endswith("lm_head")
+        keeping = keeping_for(path, values, k, n, is_head, asked)
+        weight = packed_parameter(Store.packing(values, is_transposed, *keeping), values.dtype)
+        for holder in holders:
+            holder.module._parameters[holder.name] = weight

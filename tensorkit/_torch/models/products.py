@@ -1,0 +1,23 @@
+"""Products of tensors and packed matrices."""
+
+from torch import Tensor
+
+from ..._args.types import Array
+from ..._ops.gemm import gemm
+from ..._ops.prepack import PrepackedMatrix
+from ..tensors import as_tensor
+from .arrays import torch_threads, view
+
+
+def product(
+    x: Tensor, matrix: PrepackedMatrix, bias: Array | None = None, trans_b: bool = False
+) -> Tensor:
+    """In the type of x."""
+    rows = view(x)
+    if rows.ndim > 2:
+        rows = rows.reshape(-1, rows.shape[-1])  # one product, however the batch lies
+    dtype = None if rows.dtype == matrix.dtype else rows.dtype
+    with torch_threads:
+        b = matrix.to_numpy() if trans_b else matrix
+        y = gemm(rows, b, bias, trans_b=trans_b, dtype=dtype)
+    return as_tensor(y.reshape(*x.shape[:-1], y.shape[-1]))

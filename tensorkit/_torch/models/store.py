@@ -1,0 +1,58 @@
+"""The packed values behind a weight and all its views."""
+
+import weakref
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._args.types import Array
+from ..._ops.prepack import PrepackedMatrix, prepack
+from ..tensors import as_tensor
+from .arrays import torch_threads, view
+
+
+class Store:
+    """Plays the part of a tensor's storage: that of a contiguous matrix, which is never kept.
+
+    That matrix is n x k if `is_transposed`, as in `nn.Linear`, and otherwise k x n.
+    """
+
+    __slots__ = ("exported", "is_transposed", "matrix")
+
+    def __init__(self, matrix: PrepackedMatrix, is_transposed: bool) -> None:
+        self.matrix, self.is_transposed = matrix, is_transposed
+        self.exported: tuple[str, weakref.ref[Tensor]] | None = None  # see `checkpoints`
+
+    @classmethod
+    def packing(
+        cls, values: Tensor, is_transposed: bool, format: str | None, compute: str | None
+    ) -> Self:
+        with torch_threads:
+            matrix = prepack(view(values), trans_b=is_transposed, format=format, compute=compute)
+        return cls(matrix, is_transposed)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        k, n = self.matrix.shape
+        return (n, k) if self.is_transposed else (k, n)
+
+    def columns(self, indices: Array) -> Tensor:
+        """The weights of those outputs, each as a row."""
+        return as_tensor(np.ascontiguousarray(self.matrix.to_numpy().T[indices]))
+
+    def unpacked(self, dtype: torch.dtype) -> Tensor:
+        if self.is_transposed:
+            return self.columns(np.arange(self.shape[0])).to(dtype)
+        with torch_threads:
+            return as_tensor(self.matrix.to_numpy()).to(dtype)
+
+    def repacked(self, values: Tensor) -> "Store":
+        """Other values, of any shape and float type, kept in the same way."""
+        format, compute = self.matrix.format, self.matrix.compute
+        if format is None:
+            return Store.packing(values, self.is_transposed, None, compute)
+        if values.shape == self.shape and torch.equal(values, self.unpacked(values.dtype)):
+            return Store(self.matrix, self.is_transposed)  # rounding twice would add error
+        return Store.packing(values, self.is_transposed, format, compute)

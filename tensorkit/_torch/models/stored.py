@@ -1,0 +1,39 @@
+"""How an accelerated model is pickled.
+
+Beside its matrices, a pickle names only `tensorkit.torch._rebuild`, which may therefore never move.
+"""
+
+from typing import Any
+
+from ...errors import ArgumentError
+
+FORMAT_VERSION = 1
+
+
+def reduced(kind: str, *state: Any) -> tuple[Any, ...]:
+    return _rebuild, (FORMAT_VERSION, kind, *state)
+
+
+def _rebuild(version: int, kind: str, *state: Any) -> Any:
+    # These import this module.
+    from .attention import ConfigView
+    from .checkpoints import UnpackingHook
+    from .stand_ins import stand_in_for
+    from .store import Store
+    from .weight import packed_parameter
+
+    if version != FORMAT_VERSION:
+        raise ArgumentError(
+            f"this accelerated model was pickled in format version {version!r}, and this tensorkit"
+            f" reads version {FORMAT_VERSION}: upgrade tensorkit"
+        )
+    match kind, state:
+        case "weight", (matrix, is_transposed, dtype):
+            return packed_parameter(Store(matrix, is_transposed), dtype)
+        case "forward", (module,):
+            return stand_in_for(module)
+        case "config", (config,):
+            return ConfigView(config)
+        case "state_dict_hook", ():
+            return UnpackingHook()
+    raise ArgumentError(f"this pickled model is damaged: it holds an unknown part, {kind!r}")

@@ -1,0 +1,141 @@
+"""Runs a fused block on the arguments that transformers gives its layer."""
+
+import contextvars
+import inspect
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..._args.types import Array
+from ..._ops.rotary import rotary
+from ..tensors import as_tensor
+from .arrays import is_float_input, optional_view, view
+from .attention import NAME, are_harmless, attend, is_mask, is_stock_sdpa, with_bias
+from .block import Block, converted
+from .cache import appender
+from .families import Family
+from .stand_in import probe_values
+
+
+def _half_angles(tensor: Any, batch: int, tokens: int, head_width: int) -> Array | None:
+    """Cosines or sines come with their first half repeated, once for each value of a pair."""
+    if not is_float_input(tensor):
+        return None
+    array = view(tensor)
+    if array.shape not in ((1, tokens, head_width), (batch, tokens, head_width)):
+        return None
+    first, second = array[:, :, None, : head_width // 2], array[:, :, None, head_width // 2 :]
+    return first if first.tobytes() == second.tobytes() else None
+
+
+class TransformersBlock:
+    def __init__(
+        self,
+        module: nn.Module,
+        family: Family,
+        block: Block,
+        floats: list[Tensor],
+        recorders: set[Any],
+    ) -> None:
+        self.module, self.family, self.block = module, family, block
+        self.floats, self.recorders = floats, recorders
+        parameters = inspect.signature(type(module).forward).parameters.values()
+        self.names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
+        self.cache_name = "cache" if "cache" in self.names else "past_key_values"
+        attention = operator.attrgetter(family.attention)(module)
+        self.config = getattr(attention, "config", None)
+        self.is_causal = getattr(attention, "is_causal", False)
+        self.scale = getattr(attention, "scaling", None)
+        self.layer_index = getattr(attention, "layer_idx", None)
+        context_width, self.width = block.project.store.matrix.shape
+        self.heads = context_width // block.head_width
+        self.returns_tuple = False
+
+    def _is_sdpa(self) -> bool | None:
+        """False for eager attention, and None for any other, whose masks we do not know."""
+        name = "eager" if self.config is None else self.config._attn_implementation
+        if name == NAME or (name == "sdpa" and is_stock_sdpa()):
+            return True
+        return False if name == "eager" else None
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        family = self.family
+        given = dict(zip(self.names, args, strict=False), **kwargs)
+        if len(given) != len(args) + len(kwargs) or any(r.get() for r in self.recorders):
+            return None
+        x, mask = given.pop("hidden_states", None), given.pop("attention_mask", None)
+        cache = given.pop(self.cache_name, None) if family.has_cache else None
+        angles = given.pop("position_embeddings", None) if family.has_rotary else None
+        bias = given.pop("position_bias", None) if family.has_position_bias else None
+        is_sdpa = self._is_sdpa()
+        if is_sdpa is None or not are_harmless(given) or not is_float_input(x):
+            return None
+        source = view(x)
+        if source.ndim != 3 or source.shape[2] != self.width:
+            return None
+        if family.clamps_float16 and source.dtype == np.float16:
+            return None
+        batch, tokens, _ = source.shape
+
+        cos = sin = None
+        if family.has_rotary:
+            if not isinstance(angles, tuple) or len(angles) != 2:
+                return None
+            cos, sin = [_half_angles(a, batch, tokens, self.block.head_width) for a in angles]
+            if cos is None or sin is None:
+                return None
+        append, keys = None, tokens
+        if cache is not None:
+            found = appender(cache, self.layer_index, x, given.get("cache_position"))
+            if found is None:
+                return None
+            append, keys = found
+        for offsets in mask, bias:
+            if offsets is not None and not is_mask(offsets, batch, self.heads, tokens, keys):
+                return None
+        if not is_sdpa and mask is not None and mask.dtype is torch.bool:
+            return None  # eager attention would add it to the scores
+        causal = is_sdpa and self.is_causal and mask is None
+        mask = optional_view(with_bias(mask, bias))
+
+        def attend_to_cache(q: Array, k: Array, v: Array) -> Array:
+            if cos is not None and sin is not None:
+                rotary(q, cos, sin, out=q)
+                rotary(k, cos, sin, out=k)
+            q, k, v = q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)
+            if family.has_cache and k.dtype != source.dtype:  # the same bits with a cache or none
+                k, v = converted(k, source.dtype), converted(v, source.dtype)
+            if append:
+                k, v = append(k, v)
+            return attend(q, k, v, mask, causal, self.scale)
+
+        y = as_tensor(self.block(source, attend_to_cache))
+        return (y,) if self.returns_tuple else y
+
+    def probe(self) -> list[tuple[Tensor | None, Tensor]]:
+        """Our result and the original's, without a mask and with one. It also learns whether the
+        original returns a tuple. In a new context, transformers records none of this."""
+        return contextvars.Context().run(self._probe)
+
+    def _probe(self) -> list[tuple[Tensor | None, Tensor]]:
+        tokens = 3
+        # Small where the norms come first, so that the residual does not drown the rest.
+        x = probe_values(1, tokens, self.width) / (16 if self.block.norms_first else 1)
+        given: dict[str, Any] = {}
+        if self.family.has_rotary:
+            turns = probe_values(1, tokens, self.block.head_width // 2).repeat(1, 1, 2)
+            given["position_embeddings"] = turns.cos(), turns.sin()
+        if self.family.has_position_bias:
+            given["position_bias"] = probe_values(1, self.heads, tokens, tokens)
+        pairs = []
+        for mask in None, probe_values(1, 1, tokens, tokens):
+            theirs = type(self.module).forward(self.module, x, attention_mask=mask, **given)
+            self.returns_tuple = isinstance(theirs, tuple)
+            ours = self.run(x, attention_mask=mask, **given)
+            if self.returns_tuple:
+                (ours,), (theirs,) = ours, theirs
+            pairs.append((ours, theirs))
+        return pairs
