@@ -68,7 +68,7 @@ def is_fused(model):
 
 
 def format_of(model, name):
-    (row,) = [line for line in summary(model).splitlines() if line.split()[0] == name]
+    (row,) = [line for line in summary(model).splitlines()[1:] if line.split()[0] == name]
     return " ".join(row.split()[3:-1])
 
 
@@ -82,6 +82,11 @@ def tokens(batch=2, length=9, padding=None):
     if padding:
         mask[-1, slice(None, 3) if padding == "left" else slice(-3, None)] = 0
     return {"input_ids": ids, "attention_mask": mask}
+
+
+def cache_of(result):
+    """Its name changed within transformers 5."""
+    return result["cache" if "cache" in result else "past_key_values"]
 
 
 def operators_of(call):

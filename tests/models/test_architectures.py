@@ -7,9 +7,19 @@ from model_support import EXACT, accelerate, error, torch
 from tiny_models import CLASSES, generated, inputs_for, tiny
 
 QUICK = [
-    *("bert", "roberta", "xlm-roberta", "camembert", "electra", "mpnet", "distilbert", "deberta-v2"),
+    *(
+        "bert",
+        "roberta",
+        "xlm-roberta",
+        "camembert",
+        "electra",
+        "mpnet",
+        "distilbert",
+        "deberta-v2",
+    ),
     *("modernbert", "gpt2", "llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3"),
     *("bloom", "falcon", "mixtral", "gpt_oss", "mamba", "t5", "bart", "vit", "deit", "clip"),
+    "deepseek_v32",  # its attention hands its config to a function that builds masks
 ]
 pytestmark = pytest.mark.filterwarnings("ignore")
 

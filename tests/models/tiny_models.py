@@ -111,9 +111,10 @@ def inputs_for(model, padding=None):
 def generated(model, inputs, **options):
     """Tokens and logits. Nothing ends it early."""
     inputs = {name: value for name, value in inputs.items() if name != "decoder_input_ids"}
+    start = {"decoder_start_token_id": 1} if model.config.is_encoder_decoder else {}
     result = model.generate(
         **inputs,
-        **{"max_new_tokens": 4, "do_sample": False, "pad_token_id": 0} | options,
+        **{"max_new_tokens": 4, "do_sample": False, "pad_token_id": 0} | start | options,
         output_logits=True,
         return_dict_in_generate=True,
     )

@@ -58,10 +58,18 @@ def _skipped(model: nn.Module, patterns: tuple[str, ...]) -> set[nn.Module]:
                 + (f": {'*' + pattern!r} would match {near!r}" if near else "")
             )
         roots += matches
-    for module in named.values():  # PEFT's adapters are there to be trained, swapped and merged
-        adapters = getattr(type(module), "adapter_layer_names", ())
-        roots += [child for name, child in module.named_children() if name in adapters]
     return {module for root in roots for module in root.modules()}
+
+
+def _adapters(model: nn.Module) -> set[nn.Module]:
+    """PEFT's are there to be trained, swapped and merged."""
+    return {
+        part
+        for module in model.modules()
+        for name, child in module.named_children()
+        if name in getattr(type(module), "adapter_layer_names", ())
+        for part in child.modules()
+    }
 
 
 def _refuse_other_arguments(
@@ -135,11 +143,12 @@ def accelerate(
     if _SKIP in vars(model):
         return model
 
+    left_alone = skipped | _adapters(model)
     try:
-        pack_weights(model, skipped, asked)
+        pack_weights(model, left_alone, asked)
     finally:  # a model that ran out of memory half way can still be saved
         unpack_in_state_dict(model)
-    modules = [module for module in model.modules() if module not in skipped]
+    modules = [module for module in model.modules() if module not in left_alone]
     for module in modules:
         if takes_our_attention(module):
             vars(module)["config"] = ConfigView(module.config)

@@ -166,20 +166,32 @@ class ConfigView:
         return reduced("config", self._config)
 
 
+def _mentions_sdpa(function: Any, seen: set[Any]) -> bool:
+    """Whether it does, or any function of its own package that it names."""
+    function = inspect.unwrap(function)
+    if not inspect.isfunction(function) or function in seen:
+        return False
+    seen.add(function)
+    code = function.__code__
+    constants = [c if isinstance(c, (tuple, frozenset)) else (c,) for c in code.co_consts]
+    packages = "transformers", function.__module__.partition(".")[0]
+    callees = filter(inspect.isfunction, map(function.__globals__.get, code.co_names))
+    return any("sdpa" in values for values in constants) or any(
+        _mentions_sdpa(callee, seen) for callee in callees if callee.__module__.startswith(packages)
+    )
+
+
 @functools.cache
 def _looks_up_by_name(cls: type) -> bool:
-    """A class that mentions "sdpa" itself may act on the name, so it must go on seeing it."""
-    codes = [
-        inspect.unwrap(member).__code__
+    """Code that mentions "sdpa" may act on the name, so it must go on seeing it."""
+    methods = [
+        inspect.unwrap(member)
         for base in cls.__mro__[: cls.__mro__.index(nn.Module)]
         for name, member in vars(base).items()
         if inspect.isfunction(member) and name != "__init__"
     ]
-    return any("ALL_ATTENTION_FUNCTIONS" in code.co_names for code in codes) and not any(
-        "sdpa" in constant if isinstance(constant, (tuple, frozenset)) else constant == "sdpa"
-        for code in codes
-        for constant in code.co_consts
-    )
+    looks_up = any("ALL_ATTENTION_FUNCTIONS" in method.__code__.co_names for method in methods)
+    return looks_up and not any(_mentions_sdpa(method, set()) for method in methods)
 
 
 def takes_our_attention(module: nn.Module) -> bool:

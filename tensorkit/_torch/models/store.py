@@ -48,11 +48,13 @@ class Store:
         with torch_threads:
             return as_tensor(self.matrix.to_numpy()).to(dtype)
 
-    def repacked(self, values: Tensor) -> "Store":
-        """Other values, of any shape and float type, kept in the same way."""
+    def repacked(self, values: Tensor, dtype: torch.dtype) -> "Store":
+        """Other values, kept in the same way. The old ones were read in `dtype`."""
         format, compute = self.matrix.format, self.matrix.compute
         if format is None:
             return Store.packing(values, self.is_transposed, None, compute)
-        if values.shape == self.shape and torch.equal(values, self.unpacked(values.dtype)):
+        if values.shape == self.shape and torch.equal(
+            values, self.unpacked(dtype).to(values.dtype)
+        ):
             return Store(self.matrix, self.is_transposed)  # rounding twice would add error
         return Store.packing(values, self.is_transposed, format, compute)

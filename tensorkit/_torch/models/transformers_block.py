@@ -1,6 +1,7 @@
 """Runs a fused block on the arguments that transformers gives its layer."""
 
 import contextvars
+import functools
 import inspect
 import operator
 from typing import Any
@@ -122,16 +123,20 @@ class TransformersBlock:
 
     def _probe(self) -> list[tuple[Tensor | None, Tensor]]:
         tokens = 3
+        is_double = self.floats[0].dtype is torch.float64
+        values = functools.partial(
+            probe_values, dtype=torch.float64 if is_double else torch.float32
+        )
         # Small where the norms come first, so that the residual does not drown the rest.
-        x = probe_values(1, tokens, self.width) / (16 if self.block.norms_first else 1)
+        x = values(1, tokens, self.width) / (16 if self.block.norms_first else 1)
         given: dict[str, Any] = {}
         if self.family.has_rotary:
-            turns = probe_values(1, tokens, self.block.head_width // 2).repeat(1, 1, 2)
+            turns = values(1, tokens, self.block.head_width // 2).repeat(1, 1, 2)
             given["position_embeddings"] = turns.cos(), turns.sin()
         if self.family.has_position_bias:
-            given["position_bias"] = probe_values(1, self.heads, tokens, tokens)
+            given["position_bias"] = values(1, self.heads, tokens, tokens)
         pairs = []
-        for mask in None, probe_values(1, 1, tokens, tokens):
+        for mask in None, values(1, 1, tokens, tokens):
             theirs = type(self.module).forward(self.module, x, attention_mask=mask, **given)
             self.returns_tuple = isinstance(theirs, tuple)
             ours = self.run(x, attention_mask=mask, **given)

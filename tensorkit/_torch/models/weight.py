@@ -42,6 +42,7 @@ class PackedWeight(Tensor):
                 dtype=like.dtype,
                 device="cpu",
             )
+        torch._C._set_throw_on_mutable_data_ptr(self)  # C code would read a null pointer
         self.store = store
         return self
 
@@ -98,7 +99,7 @@ class PackedWeight(Tensor):
         if isinstance(values, PackedWeight):
             new: Tensor = packed_parameter(values.store, values.dtype)
         elif is_plain(values) and values.ndim == 2 and values.dtype in FLOATS and values.numel():
-            new = packed_parameter(self.store.repacked(values.detach()), values.dtype)
+            new = packed_parameter(self.store.repacked(values.detach(), self.dtype), values.dtype)
         else:
             new = torch.nn.Parameter(values, requires_grad=False)
         is_alike = (new.shape, new.stride(), new.dtype) == (self.shape, self.stride(), self.dtype)
@@ -137,6 +138,16 @@ class PackedWeight(Tensor):
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
         raise BufferError("a packed weight has no memory to share: use a .clone()")
 
+    def untyped_storage(self) -> Any:
+        raise NotImplementedError("a packed weight has no storage: use a .clone()")
+
+    def __format__(self, format_spec: str) -> str:
+        return (
+            format(self.unpacked(), format_spec)
+            if self.ndim == 0
+            else format(repr(self), format_spec)
+        )
+
     def share_memory_(self) -> "PackedWeight":
         return self  # a frozen weight needs no sharing, and another process gets it by pickle
 
@@ -157,7 +168,27 @@ class PackedWeight(Tensor):
         return reduced("weight", self.store.matrix, self.store.is_transposed, self.dtype)
 
 
+@functools.cache
+def _guard_plain_tensors() -> torch.library.Library:
+    """`plain.data = packed` would leave a tensor with no memory, and crash its next operator.
+
+    torch asks one operator first, and answers it before `__torch_dispatch__` could. This kernel
+    runs only for tensor subclasses, and gives torch's own answer for all but ours.
+    """
+    operator = aten._has_compatible_shallow_copy_type.default
+
+    def can_take_data(target: Tensor, source: Tensor) -> bool:
+        if isinstance(source, PackedWeight) and not isinstance(target, PackedWeight):
+            raise ArgumentError("a packed weight has no memory to share: assign a .clone()")
+        return bool(operator.decompose(target, source))
+
+    library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    library.impl(operator, can_take_data, "PythonTLSSnapshot")  # type: ignore[no-untyped-call]
+    return library
+
+
 def packed_parameter(store: Store, dtype: torch.dtype) -> PackedWeight:
+    _guard_plain_tensors()
     weight = PackedWeight(store, torch.empty(store.shape, dtype=dtype, device="meta"))
     weight._is_param = True  # how nn.Parameter marks a subclass
     return weight
@@ -198,7 +229,7 @@ def _written(operator: Any, args: Any, kwargs: Any) -> Any:
     for store in {t.store for t in tree_leaves(targets) if isinstance(t, PackedWeight)}:
         if wholes[store].untyped_storage().nbytes() != wholes[store].nbytes:
             raise ArgumentError("a packed weight cannot grow: assign to its .data")
-        store.matrix = store.repacked(wholes[store]).matrix
+        store.matrix = store.repacked(wholes[store], wholes[store].dtype).matrix
     return tree_map_only(Tensor, lambda t: originals.get(id(t), t), result)
 
 
@@ -245,10 +276,16 @@ def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor | None:
     return weight.store.columns(ids).to(weight.dtype)
 
 
+def _set_to_itself(weight: Tensor, source: Tensor) -> Tensor | None:
+    """Which is how a parametrisation begins."""
+    return weight if source is weight else None
+
+
 # Each returns None for a call that it does not cover.
 _SHORTCUTS: dict[Any, Callable[..., Tensor | None]] = {
     aten.mm.default: _mm,
     aten.bmm.default: _mm,
     aten.addmm.default: _addmm,
     aten.embedding.default: _embedding,
+    aten.set_.source_Tensor: _set_to_itself,
 }
