@@ -4,7 +4,7 @@ import copy
 
 import pytest
 from model_support import EXACT, accelerate, error, torch
-from tiny_models import CLASSES, generated, inputs_for, tiny
+from tiny_models import CLASSES, SIZINGS, generated, inputs_for, tiny
 
 QUICK = [
     *(
@@ -55,22 +55,29 @@ def noise_of(call, model, expected):
     return error(seeded(call, nudged), expected)
 
 
+def smallest_that_runs(kind):
+    for sizes in SIZINGS:
+        try:
+            model = tiny(kind, sizes=sizes)
+            plain = calls_of(model)["plain"]
+            assert error(seeded(plain, copy.deepcopy(model)), seeded(plain, model)) == 0
+            return model
+        except Exception as failure:
+            if kind in QUICK:
+                raise
+            reason = repr(failure)
+    pytest.skip(f"it does not run from a tiny config: {reason:.100}")
+
+
 @pytest.mark.parametrize(
     "kind",
     [pytest.param(k, marks=[] if k in QUICK else [pytest.mark.slow]) for k in sorted(CLASSES)],
 )
 @torch.no_grad()
 def test_an_architecture_keeps_its_results(kind):
-    try:
-        original = tiny(kind)
-        fast, quantised = copy.deepcopy(original), copy.deepcopy(original)
-        calls = calls_of(original)
-        assert error(seeded(calls["plain"], fast), seeded(calls["plain"], original)) == 0
-    except Exception as failure:
-        if kind in QUICK:
-            raise
-        pytest.skip(f"it does not run from a tiny config: {failure!r:.100}")
-    accelerate(fast)
+    original = smallest_that_runs(kind)
+    fast, quantised = accelerate(copy.deepcopy(original)), copy.deepcopy(original)
+    calls = calls_of(original)
     for name, call in calls.items():
         try:
             expected = seeded(call, original)

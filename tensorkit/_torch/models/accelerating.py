@@ -166,4 +166,7 @@ def accelerate(
     for module in modules:
         vars(module)[_KEEPING] = tuple(asked)
     vars(model).update({_KEEPING: tuple(asked), _SKIP: patterns})
+    for module in modules:  # so that the first call is as quick as the rest
+        if isinstance(forward := vars(module).get("forward"), StandIn) and forward.can_plan():
+            forward.plan()
     return model
