@@ -163,6 +163,12 @@ def test_gpt2_keeps_its_layout_and_an_exact_head():
     assert format_of(fast, "transformer.h.*.mlp.c_fc") == "q4_0 in int8"
     assert format_of(fast, "lm_head") == "q8_0 in float32"
 
+    original.transformer.ln_f.weight.data[5] = 100  # a huge feature, as the real GPT-2 has
+    fast = accelerate(copy.deepcopy(original), "q4_0")
+    fast.load_state_dict(original.state_dict())
+    assert (format_of(fast, "lm_head"), fast.lm_head.weight.dtype) == ("float16", torch.float32)
+    assert_alike((original, fast), lambda model: model.lm_head(random(3, WIDTH)), 1e-3)
+
 
 @pytest.mark.parametrize("kind", ["t5", "mixtral", "qwen3_moe", "switch_transformers"])
 def test_layers_that_read_a_weight_and_its_type(kind):

@@ -76,8 +76,8 @@ def _refuse_other_arguments(
     model: nn.Module, skipped: set[nn.Module], asked: Keeping, patterns: tuple[str, ...]
 ) -> None:
     for name, module in model.named_modules():
-        before = vars(module).get(_KEEPING, asked)
-        if before != asked and (module is model or module not in skipped):
+        before = vars(module).get(_KEEPING, asked[:2])
+        if before != asked[:2] and (module is model or module not in skipped):
             raise ArgumentError(
                 f"{name or 'model'} was accelerated with format={before[0]!r} and"
                 f" compute={before[1]!r}, got {asked.format!r} and {asked.compute!r}:"
@@ -164,8 +164,8 @@ def accelerate(
         )
         return model
     for module in modules:
-        vars(module)[_KEEPING] = tuple(asked)
-    vars(model).update({_KEEPING: tuple(asked), _SKIP: patterns})
+        vars(module)[_KEEPING] = asked[:2]
+    vars(model).update({_KEEPING: asked[:2], _SKIP: patterns})
     for module in modules:  # so that the first call is as quick as the rest
         if isinstance(forward := vars(module).get("forward"), StandIn) and forward.can_plan():
             forward.plan()

@@ -1,15 +1,20 @@
 """Chooses how each dense layer's weights are kept."""
 
+import math
 import re
 from typing import NamedTuple
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from ..._args import formats
+from ..._args.formats import FORMATS, Format, block_format
+from .arrays import is_plain
 
 _LEAST_DEPTH, _LEAST_COLUMNS = 32, 64  # below these, floats are faster than integers
 _LEAST_WEIGHT = 1e-3  # if none is larger, the blocks' float16 scales lose their digits
 _MOST_EXPERTS = 512
+_Q8_0_ERROR = 0.0055  # relative to the weights' spread
+_MOST_LOGIT_ERROR = 0.1  # whose KL divergence is at most 0.005
 _DECIDES = re.compile(r"(^|\.)(\w*router\w*(\..*)?|classifier|score|qa_outputs|head)$")
 _GATES = re.compile(r"(^|\.)gate(\.\w+)?$")
 
@@ -19,36 +24,54 @@ class Keeping(NamedTuple):
 
     format: str | None = None
     compute: str | None = None
+    dtype: str | None = None
 
 
-def _bits(format: formats.Format) -> float:
+def _bits(format: Format) -> float:
     return 8 * format.size / format.weights
 
 
-def _fitting(format: formats.Format, k: int) -> formats.Format | None:
-    """The format itself, or else the smallest that has whole blocks and no fewer bits."""
+def _fitting(format: Format, k: int) -> Format | None:
+    """The format itself, or else the smallest that has whole blocks and is as exact."""
     if k % format.weights == 0:
         return format
-    # At equal bits, a block of 32 is less exact than one of 256, whose scales cost less.
-    others = [f for f in formats._FORMATS.values() if k % f.weights == 0]
+    # Small blocks spend more on their scales, so they need a bit more to be as exact.
+    others = [f for f in map(block_format, FORMATS) if k % f.weights == 0]
     return min((f for f in others if _bits(f) >= _bits(format) + 1), key=_bits, default=None)
 
 
-def keeping_for(
-    name: str, values: Tensor, k: int, n: int, is_language_head: bool, asked: Keeping
-) -> Keeping:
+def _holds(format: Format, values: Tensor) -> bool:
+    least, most = map(float, values.aminmax())
+    return format.lowest <= least and most <= format.highest and max(-least, most) >= _LEAST_WEIGHT
+
+
+def layer_keeping(name: str, values: Tensor, k: int, n: int, asked: Keeping) -> Keeping:
     if asked.format is None:
         return asked
     # A small error in a router or a classifier changes a choice, and they are small anyway.
-    is_router = _GATES.search(name) and n <= min(k, _MOST_EXPERTS)
-    decides = (is_router or _DECIDES.search(name)) and not is_language_head
-    if decides or k < _LEAST_DEPTH or n < _LEAST_COLUMNS:
+    decides = _DECIDES.search(name) or (_GATES.search(name) and n <= min(k, _MOST_EXPERTS))
+    format = _fitting(block_format(asked.format), k)
+    if decides or k < _LEAST_DEPTH or n < _LEAST_COLUMNS or not (format and _holds(format, values)):
         return Keeping()
-    format = _fitting(formats.block_format("q8_0" if is_language_head else asked.format), k)
-    least, most = map(float, values.detach().aminmax())
-    if format is None or not (format.lowest <= least and most <= format.highest):
+    return Keeping(format.name, asked.compute)
+
+
+def head_keeping(model: nn.Module, values: Tensor, k: int, n: int, asked: Keeping) -> Keeping:
+    """A language model's head gets 8 bits, or 16 if rounding could move its logits too far.
+
+    Its input comes from the last norm, and so is no longer than sqrt(k) times that norm's largest
+    weight. A few huge features often take it near that, and beside them the others would round to
+    nothing in 8 bits, so the arithmetic is float32.
+    """
+    if asked.format is None:
+        return asked
+    if layer_keeping("", values, k, n, Keeping("q8_0")).format is None:
         return Keeping()
-    if max(-least, most) < _LEAST_WEIGHT:
-        return Keeping()
-    # A head's input has a few huge features, beside which the rest would round to nothing.
-    return Keeping(format.name, "float32" if is_language_head else asked.compute)
+    norms = [m for m in model.modules() if "norm" in type(m).__name__.lower()]
+    gains = [g for m in norms if is_plain(g := getattr(m, "weight", None)) and g.shape == (k,)]
+    gain = float(gains[-1].detach().abs().max()) if gains else 1.0
+    spread = float(torch.linalg.vector_norm(values)) / math.sqrt(k * n)
+    if _Q8_0_ERROR * spread * gain * math.sqrt(k) <= _MOST_LOGIT_ERROR:
+        return Keeping("q8_0", "float32")
+    fits = values.itemsize > 2 and max(map(abs, values.aminmax())) < torch.finfo(torch.float16).max
+    return Keeping(dtype="float16" if fits else None)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .arrays import FLOATS, is_plain
 from .dense import is_dense
-from .formats import Keeping, keeping_for
+from .formats import Keeping, head_keeping, layer_keeping
 from .stand_in import has_own_forward
 from .store import Store
 from .weight import packed_parameter
@@ -76,11 +76,13 @@ def pack_weights(model: nn.Module, skipped: set[nn.Module], asked: Keeping) -> N
         if any(h.module in skipped or has_own_forward(h.module) for h in holders):
             continue
         path, module, name = layers[0]
-        values = module._parameters[name]
+        values = module._parameters[name].detach()
         is_transposed = isinstance(module, (nn.Linear, nn.MultiheadAttention))
         k, n = reversed(values.shape) if is_transposed else values.shape
-        is_head = len(layers) < len(holders) or module in heads or path.endswith("lm_head")
-        keeping = keeping_for(path, values, k, n, is_head, asked)
-        weight = packed_parameter(Store.packing(values, is_transposed, *keeping), values.dtype)
+        if len(layers) < len(holders) or module in heads or path.endswith("lm_head"):
+            keeping = head_keeping(model, values, k, n, asked)
+        else:
+            keeping = layer_keeping(path, values, k, n, asked)
+        weight = packed_parameter(Store.packing(values, is_transposed, keeping), values.dtype)
         for holder in holders:
             holder.module._parameters[holder.name] = weight

@@ -11,6 +11,7 @@ from ..._args.types import Array
 from ..._ops.prepack import PrepackedMatrix, prepack
 from ..tensors import as_tensor
 from .arrays import torch_threads, view
+from .formats import Keeping
 
 
 class Store:
@@ -26,11 +27,9 @@ class Store:
         self.exported: tuple[str, weakref.ref[Tensor]] | None = None  # see `checkpoints`
 
     @classmethod
-    def packing(
-        cls, values: Tensor, is_transposed: bool, format: str | None, compute: str | None
-    ) -> Self:
+    def packing(cls, values: Tensor, is_transposed: bool, keeping: Keeping) -> Self:
         with torch_threads:
-            matrix = prepack(view(values), trans_b=is_transposed, format=format, compute=compute)
+            matrix = prepack(view(values), trans_b=is_transposed, **keeping._asdict())
         return cls(matrix, is_transposed)
 
     @property
@@ -52,9 +51,11 @@ class Store:
         """Other values, kept in the same way. The old ones were read in `dtype`."""
         format, compute = self.matrix.format, self.matrix.compute
         if format is None:
-            return Store.packing(values, self.is_transposed, None, compute)
+            is_narrowed = self.matrix.dtype == np.float16 and dtype is not torch.float16
+            keeping = Keeping(None, compute, "float16" if is_narrowed else None)
+            return Store.packing(values, self.is_transposed, keeping)
         if values.shape == self.shape and torch.equal(
             values, self.unpacked(dtype).to(values.dtype)
         ):
             return Store(self.matrix, self.is_transposed)  # rounding twice would add error
-        return Store.packing(values, self.is_transposed, format, compute)
+        return Store.packing(values, self.is_transposed, Keeping(format, compute))

@@ -29,9 +29,11 @@ def _place(module: nn.Module) -> str | None:
 
 
 def _format(weight: Tensor) -> str:
-    if isinstance(weight, PackedWeight) and (matrix := weight.store.matrix).format:
-        return f"{matrix.format} in {matrix.compute}"
-    return str(weight.dtype).removeprefix("torch.")
+    if not isinstance(weight, PackedWeight):
+        return str(weight.dtype).removeprefix("torch.")
+    matrix = weight.store.matrix
+    kept = matrix.format or matrix.dtype.name
+    return f"{kept} in {matrix.compute}" if matrix.compute else kept
 
 
 def _bytes(parameter: Tensor) -> int:

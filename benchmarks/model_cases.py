@@ -1,0 +1,228 @@
+"""Models from the hub after `accelerate`, with Python's time included.
+
+Run by itself, it measures the sections whose names hold one of its arguments.
+"""
+
+import argparse
+import copy
+import gc
+import subprocess
+import sys
+import time
+import timeit
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from pydoc_data.topics import topics
+from typing import Any
+
+import numpy as np
+import report
+import torch
+import transformers
+from harness import OURS, SLOW, Array, Call, Case, Family, best_medians, mean_ratio, measure
+from huggingface_hub import hf_hub_download
+
+from tensorkit.torch import accelerate, summary
+
+MINILM, MPNET = (f"sentence-transformers/all-{name}-v2" for name in ("MiniLM-L6", "mpnet-base"))
+GPT2, SMOLLM = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+FLOAT_MODELS = {
+    "MiniLM": ("AutoModel", MINILM, [(1, 20), (16, 64)]),
+    "mpnet": ("AutoModel", MPNET, [(1, 20), (16, 64)]),
+    "ViT": ("AutoModelForImageClassification", "google/vit-base-patch16-224", [(1, 0), (4, 0)]),
+    "GPT-2": ("AutoModelForCausalLM", GPT2, [(1, 256)]),
+    "SmolLM2": ("AutoModelForCausalLM", SMOLLM, [(1, 256)]),
+}
+LEAST_COSINE = 0.999
+
+
+def _load(class_name: str, name: str, dtype: torch.dtype = torch.float32) -> Any:
+    return getattr(transformers, class_name).from_pretrained(name, dtype=dtype)
+
+
+def _english(name: str, batch: int, tokens: int) -> torch.Tensor:
+    """Chapters of the Python language reference, which come with Python."""
+    words = " ".join(topics[chapter] for chapter in ("objects", "execmodel", "import")).split()
+    texts = [" ".join(words[row * 41 :][:tokens]) for row in range(batch)]
+    tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
+    return torch.tensor(tokenizer(texts, truncation=True, max_length=tokens).input_ids)
+
+
+@torch.no_grad()
+def _first_result(model: Any, x: torch.Tensor) -> Any:
+    return model(x)[0]
+
+
+def float_models(only: tuple[str, ...] = tuple(FLOAT_MODELS)) -> Iterator[Case]:
+    for label in only:
+        class_name, name, shapes = FLOAT_MODELS[label]
+        eager = copy.deepcopy(_load(class_name, name))
+        ours = accelerate(copy.deepcopy(eager))
+        for batch, tokens in shapes:
+            x = _english(name, batch, tokens) if tokens else torch.randn(batch, 3, 224, 224)
+            yield Case(
+                f"{label}, {batch}x{tokens} tokens" if tokens else f"{label}, {batch}x224x224",
+                partial(_first_result, ours, x),
+                {"torch": partial(_first_result, eager, x)},
+                tolerance=2e-5,
+            )
+
+
+def _pooled(states: Array) -> Array:
+    sums: Array = states.sum(axis=1)
+    sums /= np.linalg.norm(sums, axis=1, keepdims=True)
+    return sums
+
+
+def _embedders(ids: torch.Tensor, models: dict[str, Any]) -> dict[str, Call]:
+    mask = torch.ones_like(ids)
+    feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": torch.zeros_like(ids)}
+    arrays = {name: tensor.numpy() for name, tensor in feed.items()}
+
+    @torch.no_grad()
+    def embed(model: Any) -> Array:
+        if isinstance(model, torch.nn.Module):
+            return _pooled(model(**feed)[0].float().numpy())
+        return _pooled(model(arrays)[0])
+
+    return {name: partial(embed, model) for name, model in models.items()}
+
+
+def _minilms() -> dict[str, Any]:
+    import openvino
+    from peers import ORT, ort_session
+
+    floats, integers = (
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+        for name in ("model", "model_quantized")
+    )
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    return {
+        OURS: accelerate(_load("AutoModel", MINILM), "q8_0"),
+        "torch": _load("AutoModel", MINILM),
+        "torch bfloat16": _load("AutoModel", MINILM, torch.bfloat16),
+        ORT: partial(ort_session(floats).run, None),
+        f"{ORT} int8": partial(ort_session(integers).run, None),
+        "OpenVINO": openvino.Core().compile_model(floats, "CPU", settings),
+    }
+
+
+def _embedding_shapes() -> Iterator[tuple[str, dict[str, Call], dict[str, float]]]:
+    """Each contender's call, and its least cosine with torch's float32 embedding."""
+    models = _minilms()
+    for batch, tokens in (1, 20), (8, 128), (32, 40):
+        calls = _embedders(_english(MINILM, batch, tokens), models)
+        exact = calls["torch"]()
+        cosines = {name: float((call() * exact).sum(axis=1).min()) for name, call in calls.items()}
+        if cosines[OURS] < LEAST_COSINE:
+            raise AssertionError(f"tensorkit's cosine is only {cosines[OURS]}")
+        yield f"{batch}x{tokens} tokens", calls, cosines
+
+
+def embeddings() -> Iterator[Case]:
+    """In q8_0, against the peers that keep the cosine too."""
+    for shape, calls, cosines in _embedding_shapes():
+        ours = calls.pop(OURS)
+        peers = {name: call for name, call in calls.items() if cosines[name] >= LEAST_COSINE}
+        yield Case(shape, ours, peers, tolerance=0.1)
+
+
+def every_embedder(rounds: int) -> str:
+    rows = []
+    for shape, calls, cosines in _embedding_shapes():
+        for name, seconds in best_medians(calls, rounds).items():
+            rows.append((shape, name, report.duration(seconds), f"{cosines[name]:.4f}"))
+    return report.table(("shape", "contender", "time", "least cosine"), rows)
+
+
+def generation() -> Iterator[Case]:
+    """Near ties make the texts part ways, so only their lengths are compared."""
+    ids = _english(SMOLLM, 1, 32)
+
+    def generate(model: Any) -> Array:
+        options = {"min_new_tokens": 64, "max_new_tokens": 64, "do_sample": False}
+        return np.array(model.generate(ids, attention_mask=torch.ones_like(ids), **options).shape)
+
+    load = partial(_load, "AutoModelForCausalLM", SMOLLM)
+    peers: dict[str, Call] = {
+        "torch": partial(generate, load()),
+        "torch bfloat16": partial(generate, load(torch.bfloat16)),
+    }
+    for label, dtype in ("float32", torch.float32), ("bfloat16", torch.bfloat16):
+        ours = accelerate(load(dtype), "q8_0")
+        yield Case(f"q8_0 from {label}, 64 tokens after 32", partial(generate, ours), peers)
+
+
+def _private_bytes() -> int:
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("RssAnon:")[2].split()[0])
+
+
+def _print_cost(format: str, dtype: str) -> None:
+    import torch._dynamo  # which transformers imports on first use
+
+    model_class = transformers.LlamaForCausalLM
+    before = _private_bytes()
+    model: Any = model_class.from_pretrained(SMOLLM, dtype=dtype)
+    start = time.perf_counter()
+    accelerate(model, None if format == "None" else format)
+    seconds = time.perf_counter() - start
+    model.generate(torch.arange(100, 132)[None], max_new_tokens=8, do_sample=False)
+    gc.collect()
+    print(seconds, _private_bytes() - before, summary(model).split()[-1].replace(",", ""))
+
+
+def cost_of_the_call(_rounds: int) -> str:
+    """SmolLM2, each in a new process: its private memory after loading and eight tokens."""
+    rows = []
+    for format, dtype in ("q4_0", "bfloat16"), ("q4_0", "float32"), ("q8_0", "bfloat16"):
+        printed = subprocess.check_output([sys.executable, __file__, "--cost", format, dtype])
+        seconds, added, packed = map(float, printed.split())
+        sizes = f"{packed / 1e6:.0f} MB", f"{added / 1e6:.0f} MB", f"{added / packed:.2f}"
+        rows.append((format, dtype, report.duration(seconds), *sizes))
+    header = "format", "loaded as", "the call", "weights", "private memory added", "ratio"
+    return report.table(header, rows)
+
+
+FAMILIES = [
+    Family("float models", float_models),
+    Family("embeddings", embeddings),
+    Family("generate", generation),
+]
+STUDIES = {"every embedder": every_embedder, "cost of accelerate": cost_of_the_call}
+
+
+def _run(family: Family, rounds: int) -> None:
+    """Unlike the harness, it times a slow peer in every round too."""
+    print(f"\n### {family.name}\n\n{report.table(report.SHAPE_HEADER)}")
+    results = []
+    for case in family.cases():
+        result = measure(case, rounds)
+        for name, call in case.peers.items():
+            if result.seconds[name] > SLOW:
+                result.seconds[name] = min(timeit.repeat(call, repeat=rounds, number=1))
+        print(report.shape_row(result), flush=True)
+        results.append(result)
+    print(f"\nThe geometric mean is {mean_ratio(results):.2f}.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cost", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    if options.cost:
+        return _print_cost(*options.cost)
+    for family in FAMILIES:
+        if any(word in family.name for word in options.only or [""]):
+            _run(family, options.rounds)
+    for name, study in STUDIES.items():
+        if any(word in name for word in options.only or [""]):
+            print(f"\n### {name}\n\n{study(options.rounds)}")
+
+
+if __name__ == "__main__":
+    main()
