@@ -39,7 +39,7 @@ _HARMLESS = frozenset(
 
 def are_harmless(keywords: Mapping[str, Any]) -> bool:
     """An unknown keyword may change the result, so it is a reason to use torch."""
-    return all(
+    return keywords.keys() <= _HARMLESS or all(
         value is None or name in _HARMLESS or (value is False and name.startswith("output_"))
         for name, value in keywords.items()
     )
@@ -164,6 +164,10 @@ class ConfigView:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduced("config", self._config)
+
+
+def real_config(config: Any) -> Any:
+    return config._config if isinstance(config, ConfigView) else config
 
 
 def _mentions_sdpa(function: Any, seen: set[Any]) -> bool:

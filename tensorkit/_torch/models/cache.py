@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..._args.types import Array
 from ..tensors import as_tensor
-from .arrays import is_readable, view
+from .arrays import is_float_input, view
 from .stand_in import class_name
 
 Append = Callable[[Array, Array], tuple[Array, Array]]
@@ -27,33 +27,34 @@ _LEAST_SPARE = 64  # tokens
 class _Room:
     """Memory with spare tokens, of which a cache layer's tensors are the first."""
 
-    def __init__(self, like: Array, length: int) -> None:
-        batch, heads, _, d = like.shape
-        capacity = length + max(_LEAST_SPARE, length // 4)
+    def __init__(self, layer: Any, tokens: int) -> None:
+        keys, values = view(layer.keys), view(layer.values)
+        batch, heads, self.length, d = keys.shape
+        capacity = self.length + tokens + max(_LEAST_SPARE, self.length // 4)
         # Zeros, since saving a view saves the gaps between its rows too.
-        self.keys, self.values = np.zeros((2, batch, heads, capacity, d), like.dtype)
+        self.keys, self.values = np.zeros((2, batch, heads, capacity, d), keys.dtype)
+        self.keys[:, :, : self.length], self.values[:, :, : self.length] = keys, values
         self.lent: tuple[Tensor, Tensor] | None = None
 
-    def continues(self, layer: Any, length: int) -> bool:
-        """Beams, cropping and the like give the layer other tensors, and then it moves house. So
-        no tensor that was ever handed out is written over."""
-        is_ours = self.lent is not None and self.lent[0] is layer.keys
-        return is_ours and self.lent[1] is layer.values and length <= self.keys.shape[2]  # type: ignore[index]
+    def continues(self, layer: Any, x: Array) -> bool:
+        """Beams, cropping and the like give the layer other tensors, and then it needs a new room.
+        So no tensor that was ever handed out is written over."""
+        if self.lent is None or self.lent[0] is not layer.keys or self.lent[1] is not layer.values:
+            return False
+        batch, _, capacity, _ = self.keys.shape
+        fits = batch == len(x) and self.length + x.shape[1] <= capacity
+        return fits and x.dtype == self.keys.dtype and not any(t.requires_grad for t in self.lent)
+
+    def append(self, layer: Any, k: Array, v: Array) -> tuple[Array, Array]:
+        start, end = self.length, self.length + k.shape[2]
+        keys, values = self.keys[:, :, :end], self.values[:, :, :end]
+        keys[:, :, start:], values[:, :, start:] = k, v
+        self.lent = layer.keys, layer.values = as_tensor(keys), as_tensor(values)
+        self.length = end
+        return keys, values
 
 
 _rooms: weakref.WeakKeyDictionary[Any, _Room] = weakref.WeakKeyDictionary()
-
-
-def _append_in_place(layer: Any, start: int, k: Array, v: Array) -> tuple[Array, Array]:
-    end = start + k.shape[2]
-    room = _rooms.get(layer)
-    if room is None or not room.continues(layer, end):
-        room = _rooms[layer] = _Room(k, end)
-        room.keys[:, :, :start], room.values[:, :, :start] = view(layer.keys), view(layer.values)
-    room.keys[:, :, start:end], room.values[:, :, start:end] = k, v
-    keys, values = room.keys[:, :, :end], room.values[:, :, :end]
-    room.lent = layer.keys, layer.values = as_tensor(keys), as_tensor(values)
-    return keys, values
 
 
 def _update(cache: Any, index: int, positions: Any, k: Array, v: Array) -> tuple[Array, Array]:
@@ -62,7 +63,14 @@ def _update(cache: Any, index: int, positions: Any, k: Array, v: Array) -> tuple
     return view(keys), view(values)
 
 
-def appender(cache: Any, index: Any, x: Tensor, positions: Any) -> tuple[Append, Any] | None:
+def _holds_the_like(layer: Any, x: Array) -> bool:
+    keys, values = layer.keys, layer.values
+    if not (is_float_input(keys) and is_float_input(values)) or keys.shape != values.shape:
+        return False
+    return len(keys) == len(x) and view(keys).dtype == view(values).dtype == x.dtype
+
+
+def appender(cache: Any, index: Any, x: Array, positions: Any) -> tuple[Append, int | None] | None:
     """How to append the tokens of x, and how many keys there will be, if that is known.
 
     None for a cache of another class, which may want more than keys and values.
@@ -71,21 +79,20 @@ def appender(cache: Any, index: Any, x: Tensor, positions: Any) -> tuple[Append,
         return None
     if type(index) is not int:
         return None
-    update = functools.partial(_update, cache, index, positions)
+    tokens, update = x.shape[1], functools.partial(_update, cache, index, positions)
     if index >= len(cache.layers):
-        return update, x.shape[1]
+        return update, tokens
     layer = cache.layers[index]
     kind = class_name(layer)
     if (kind != _GROWING and kind not in _OTHER_LAYERS) or "update" in vars(layer):
         return None
-    keys, values = layer.keys, layer.values
-    if keys is None or keys.ndim != 4:
-        return update, x.shape[1] if kind == _GROWING else None
-    if not (is_readable(keys) and is_readable(values) and keys.dtype is values.dtype is x.dtype):
-        return None
-    shape = keys.shape
-    if shape != values.shape or shape[0] != x.shape[0]:
-        return None
-    if kind != _GROWING:
-        return update, None
-    return functools.partial(_append_in_place, layer, shape[2]), shape[2] + x.shape[1]
+    room = _rooms.get(layer) if kind == _GROWING else None
+    if room is None or not room.continues(layer, x):
+        if layer.keys is None or layer.keys.numel() == 0:
+            return update, tokens if kind == _GROWING else None
+        if not _holds_the_like(layer, x):
+            return None
+        if kind != _GROWING:
+            return update, None
+        room = _rooms[layer] = _Room(layer, tokens)
+    return functools.partial(room.append, layer), room.length + tokens

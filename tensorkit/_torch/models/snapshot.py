@@ -1,12 +1,14 @@
 """Notices any change to a module since it was last examined."""
 
+import itertools
 import operator
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
-_classes = operator.attrgetter("__class__", "__class__.forward")
-_address = operator.methodcaller("data_ptr")
+from .weight import PackedWeight
+
+_forward, _store = operator.attrgetter("forward"), operator.attrgetter("store")
 
 
 class Snapshot:
@@ -15,26 +17,30 @@ class Snapshot:
 
     def __init__(self, module: nn.Module) -> None:
         self._modules = list(module.modules())
-        self._classes = list(map(_classes, self._modules))
         self._tables: list[dict[Any, Any]] = [
             table
             for m in self._modules
             for table in (vars(m), m._modules, m._forward_hooks, m._forward_pre_hooks)
         ]
         self._copies = [dict(table) for table in self._tables]
+        self._classes = list(set(map(type, self._modules)))
         self._slots = [m._parameters.values() for m in self._modules if m._parameters]
-        self._parameters = [p for slot in self._slots for p in slot]  # which keeps their ids taken
-        self._ids = list(map(id, self._parameters))
-        self._tensors = [p for p in self._parameters if p is not None]
-        self._addresses = list(map(_address, self._tensors))
+        held = [p for slot in self._slots for p in slot if p is not None]  # keeps their ids taken
+        self._packed = [p for p in held if isinstance(p, PackedWeight)]
+        self._floats = [p for p in held if not isinstance(p, PackedWeight)]
+        self._marks = self._read_marks()
+
+    def _read_marks(self) -> list[object]:
+        return [
+            *map(type, self._modules),
+            *map(_forward, self._classes),
+            *map(id, itertools.chain(*self._slots)),
+            *map(_store, self._packed),
+            *map(Tensor.data_ptr, self._floats),
+        ]
 
     def is_current(self) -> bool:
         try:
-            return (
-                self._tables == self._copies
-                and [id(p) for slot in self._slots for p in slot] == self._ids
-                and list(map(_address, self._tensors)) == self._addresses
-                and list(map(_classes, self._modules)) == self._classes
-            )
-        except (RuntimeError, ValueError):  # an attribute became another tensor or array
+            return self._tables == self._copies and self._read_marks() == self._marks
+        except (AttributeError, RuntimeError, ValueError):  # a tensor became something else
             return False

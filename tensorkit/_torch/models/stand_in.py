@@ -59,9 +59,10 @@ class StandIn:
         return reduced("forward", self.module)
 
 
-def class_name(module: object) -> str:
+def class_name(instance: object) -> str:
     """Names a class exactly, with no need to import it."""
-    return f"{type(module).__module__}.{type(module).__qualname__}"
+    cls = type(instance)
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 def has_own_forward(module: nn.Module) -> bool:

@@ -14,22 +14,38 @@ from ..._args.types import Array
 from ..._ops.rotary import rotary
 from ..tensors import as_tensor
 from .arrays import is_float_input, optional_view, view
-from .attention import NAME, are_harmless, attend, is_mask, is_stock_sdpa, with_bias
+from .attention import are_harmless, attend, is_mask, is_stock_sdpa, real_config, with_bias
 from .block import Block, converted
 from .cache import appender
 from .families import Family
 from .stand_in import probe_values
 
+_ATTENTION = "_attn_implementation_internal"
 
-def _half_angles(tensor: Any, batch: int, tokens: int, head_width: int) -> Array | None:
-    """Cosines or sines come with their first half repeated, once for each value of a pair."""
-    if not is_float_input(tensor):
-        return None
-    array = view(tensor)
-    if array.shape not in ((1, tokens, head_width), (batch, tokens, head_width)):
-        return None
-    first, second = array[:, :, None, : head_width // 2], array[:, :, None, head_width // 2 :]
-    return first if first.tobytes() == second.tobytes() else None
+
+class _Angles:
+    """Takes the cosines and sines of a call. Every layer gets the same, so the last are kept."""
+
+    _last: tuple[Any, tuple[Array, Array] | None] = (None, None)
+
+    @staticmethod
+    def _half(tensor: Any) -> Array | None:
+        """They come with their first half repeated, once for each value of a pair."""
+        if not is_float_input(tensor) or tensor.requires_grad or tensor.ndim != 3:
+            return None
+        array = view(tensor)[:, :, None]
+        first, second = array[..., : array.shape[3] // 2], array[..., array.shape[3] // 2 :]
+        return first if first.tobytes() == second.tobytes() else None
+
+    @classmethod
+    def of(cls, given: Any, batch: int, tokens: int, d: int) -> tuple[Array, Array] | None:
+        last, halves = cls._last
+        if given is not last:
+            cos, sin = map(cls._half, given) if type(given) is tuple else (None, None)
+            halves = None if cos is None or sin is None or cos.shape != sin.shape else (cos, sin)
+            cls._last = given, halves
+        shapes = (1, tokens, 1, d // 2), (batch, tokens, 1, d // 2)
+        return halves if halves and halves[0].shape in shapes else None
 
 
 class TransformersBlock:
@@ -47,7 +63,9 @@ class TransformersBlock:
         self.names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD][1:]
         self.cache_name = "cache" if "cache" in self.names else "past_key_values"
         attention = operator.attrgetter(family.attention)(module)
-        self.config = getattr(attention, "config", None)
+        # Read directly, since a config takes microseconds to give an attribute.
+        config = getattr(attention, "config", None)
+        self.settings = {_ATTENTION: "eager"} if config is None else vars(real_config(config))
         self.is_causal = getattr(attention, "is_causal", False)
         self.scale = getattr(attention, "scaling", None)
         self.layer_index = getattr(attention, "layer_idx", None)
@@ -55,17 +73,20 @@ class TransformersBlock:
         self.heads = context_width // block.head_width
         self.returns_tuple = False
 
+    def _is_recorded(self) -> bool:
+        return bool(self.recorders) and any(recorder.get() for recorder in self.recorders)
+
     def _is_sdpa(self) -> bool | None:
         """False for eager attention, and None for any other, whose masks we do not know."""
-        name = "eager" if self.config is None else self.config._attn_implementation
-        if name == NAME or (name == "sdpa" and is_stock_sdpa()):
+        name = self.settings.get(_ATTENTION)
+        if name == "sdpa" and is_stock_sdpa():
             return True
         return False if name == "eager" else None
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         family = self.family
         given = dict(zip(self.names, args, strict=False), **kwargs)
-        if len(given) != len(args) + len(kwargs) or any(r.get() for r in self.recorders):
+        if len(given) != len(args) + len(kwargs) or self._is_recorded():
             return None
         x, mask = given.pop("hidden_states", None), given.pop("attention_mask", None)
         cache = given.pop(self.cache_name, None) if family.has_cache else None
@@ -81,16 +102,13 @@ class TransformersBlock:
             return None
         batch, tokens, _ = source.shape
 
-        cos = sin = None
         if family.has_rotary:
-            if not isinstance(angles, tuple) or len(angles) != 2:
-                return None
-            cos, sin = [_half_angles(a, batch, tokens, self.block.head_width) for a in angles]
-            if cos is None or sin is None:
+            angles = _Angles.of(angles, batch, tokens, self.block.head_width)
+            if angles is None:
                 return None
         append, keys = None, tokens
         if cache is not None:
-            found = appender(cache, self.layer_index, x, given.get("cache_position"))
+            found = appender(cache, self.layer_index, source, given.get("cache_position"))
             if found is None:
                 return None
             append, keys = found
@@ -103,9 +121,9 @@ class TransformersBlock:
         mask = optional_view(with_bias(mask, bias))
 
         def attend_to_cache(q: Array, k: Array, v: Array) -> Array:
-            if cos is not None and sin is not None:
-                rotary(q, cos, sin, out=q)
-                rotary(k, cos, sin, out=k)
+            if angles:
+                rotary(q, *angles, out=q)
+                rotary(k, *angles, out=k)
             q, k, v = q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)
             if family.has_cache and k.dtype != source.dtype:  # the same bits with a cache or none
                 k, v = converted(k, source.dtype), converted(v, source.dtype)
