@@ -13,6 +13,7 @@ from pydoc_data.topics import topics
 from typing import Any
 
 # transformers looks for a package called accelerate, and would find this file.
+# ruff: noqa: E402
 sys.path[:] = [folder for folder in sys.path if Path(folder) != Path(__file__).resolve().parent]
 
 import torch

@@ -11,6 +11,7 @@ exclude_docs: |
 
 nav:
   - Overview: index.md
+  - Models in torch: models.md
   - Python reference: reference.md
   - Quantised weights: quantised.md
   - Attention: attention.md

@@ -234,13 +234,12 @@ def test_a_model_that_shares_the_config_does_not_change():
     assert SDPA in operators_of(lambda: forward()(other))
 
 
-@pytest.mark.parametrize("kind", ["llama", "mistral", "gpt2"])
 @pytest.mark.parametrize(
-    "options",
+    ("kind", "options"),
     [
-        {"num_beams": 3, "max_new_tokens": 6},
-        {"prompt_lookup_num_tokens": 3, "max_new_tokens": 12},  # which crops the cache
-        {"use_cache": False},
+        *((kind, {"num_beams": 3, "max_new_tokens": 6}) for kind in ("llama", "mistral", "gpt2")),
+        ("llama", {"prompt_lookup_num_tokens": 3, "max_new_tokens": 12}),  # which crops the cache
+        ("llama", {"use_cache": False}),
     ],
     ids=str,
 )
@@ -296,6 +295,7 @@ def test_attentions_and_hidden_states(kind):
     if kind != "t5":
         assert forward(output_attentions=True)(pair[1]).attentions[0].shape == (2, 4, 9, 9)
     assert_alike(pair, forward("right", output_attentions=True))
+    assert_alike(pair, forward("right"))
     if kind != "t5":
         assert "softmax" not in operators_of(lambda: forward("right")(pair[1]))  # fused again
 

@@ -3,7 +3,7 @@
 import fnmatch
 import warnings
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import nn
@@ -38,8 +38,9 @@ def _checked_keeping(format: str | None, compute: str | None) -> Keeping:
     return Keeping(sample.format, sample.compute)
 
 
-def _checked_patterns(skip: object) -> tuple[str, ...]:
-    patterns = [skip] if isinstance(skip, str) or not isinstance(skip, Iterable) else list(skip)
+def _checked_patterns(skip: Any) -> tuple[str, ...]:
+    is_single = isinstance(skip, str) or not isinstance(skip, Iterable)
+    patterns = [skip] if is_single else list(skip)
     for pattern in patterns:
         if not isinstance(pattern, str):
             raise DTypeError(f"skip must hold names of submodules, got {type(pattern).__name__}")

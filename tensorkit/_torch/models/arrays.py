@@ -1,7 +1,7 @@
 """Decides whether kernels may read a call's tensors, and passes them over in a microsecond."""
 
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -13,10 +13,13 @@ from ..tensors import _PLAIN_KEYS
 
 torch_threads = nullcontext()
 
+# Keeps torch.compile out of a function, without importing the compiler until it is called.
+outside_graphs: Any = torch._disable_dynamo  # type: ignore[attr-defined]
+
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
-def is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> TypeGuard[Tensor]:
     """Whether it is a dense CPU tensor whose memory holds its values, and nothing else."""
     return (type(value) is Tensor or type(value) is torch.nn.Parameter) and (
         torch._C._dispatch_keys(value).raw_repr() & ~_PLAIN_KEYS == 0
@@ -59,7 +62,8 @@ def view(tensor: Tensor) -> Array:
     if tensor.dtype is torch.bfloat16:
         import ml_dtypes
 
-        return view(tensor.view(torch.int16)).view(ml_dtypes.bfloat16)
+        array: Array = view(tensor.view(torch.int16)).view(ml_dtypes.bfloat16)
+        return array
     return np.from_dlpack(_Exported(tensor))
 
 

@@ -22,6 +22,7 @@ from .arrays import (
     is_readable,
     is_unobserved,
     optional_view,
+    outside_graphs,
     torch_threads,
     view,
 )
@@ -113,7 +114,7 @@ def _on_kernels(
         return as_tensor(attend(view(query), view(key), view(value), offsets, causal, scaling))
 
 
-@torch._disable_dynamo
+@outside_graphs
 def _attention_function(*args: Any, **kwargs: Any) -> Any:
     context = _on_kernels(*args, **kwargs)
     return _functions()["sdpa"](*args, **kwargs) if context is None else (context, None)
@@ -123,10 +124,11 @@ def _attention_function(*args: Any, **kwargs: Any) -> Any:
 def _functions() -> Any:
     """transformers' table of attention functions, with ours in it."""
     from transformers import AttentionInterface, AttentionMaskInterface
+    from transformers.masking_utils import sdpa_mask
     from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
     AttentionInterface.register(NAME, _attention_function)
-    AttentionMaskInterface.register(NAME, AttentionMaskInterface()["sdpa"])
+    AttentionMaskInterface.register(NAME, sdpa_mask)
     return ALL_ATTENTION_FUNCTIONS
 
 

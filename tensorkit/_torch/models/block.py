@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._args.types import Array
+from ..._args.types import Array, DType
 from ..._ops.pointwise import activation
 from .dense import Dense
 from .norms import Norm
@@ -14,7 +14,7 @@ from .norms import Norm
 Attend = Callable[[Array, Array, Array], Array]
 
 
-def converted(x: Array, dtype: np.dtype) -> Array:  # type: ignore[type-arg]
+def converted(x: Array, dtype: DType) -> Array:
     """A copy, made faster than NumPy makes one."""
     return activation(x, None, out=np.empty(x.shape, dtype))
 

@@ -28,9 +28,8 @@ def _unpacked_once(weight: PackedWeight, key: str, state: dict[str, Any]) -> Ten
         return weight.unpacked()
     if weight.store.exported:
         first_key, reference = weight.store.exported
-        first = reference()
-        if first is not None and state.get(first_key) is first:
-            return first.detach()
+        if (first := reference()) is not None and first is state.get(first_key):
+            return Tensor.detach(first)
     values = weight.unpacked()
     weight.store.exported = key, weakref.ref(values)
     return values

@@ -91,13 +91,12 @@ class NormStandIn(StandIn):
     def in_torch(self, *args: Any, **kwargs: Any) -> Any:
         """A layer norm follows its input's type here too, where torch's would refuse it."""
         norm, x = self.module, args[0] if len(args) == 1 else None
-        is_affine = type(norm) is nn.LayerNorm and norm.weight is not None
-        if is_affine and is_plain(x) and x.dtype in FLOATS and x.dtype != norm.weight.dtype:
-            dtype = torch.promote_types(x.dtype, norm.weight.dtype)
-            if dtype != norm.weight.dtype or dtype is torch.float64:
-                weight, bias = (p if p is None else p.to(dtype) for p in (norm.weight, norm.bias))
-                y = nn.functional.layer_norm(
-                    x.to(dtype), norm.normalized_shape, weight, bias, norm.eps
-                )
-                return y.to(x.dtype)
+        if type(norm) is nn.LayerNorm and is_plain(x) and is_plain(weight := norm.weight):
+            # torch takes only a half type beside float32 weights.
+            is_taken = x.dtype is weight.dtype or (x.itemsize, weight.itemsize) == (2, 4)
+            if x.dtype in FLOATS and not is_taken:
+                dtype = torch.promote_types(x.dtype, weight.dtype)
+                bias = None if norm.bias is None else norm.bias.to(dtype)
+                shape, scales = norm.normalized_shape, weight.to(dtype)
+                return torch.layer_norm(x.to(dtype), shape, scales, bias, norm.eps).to(x.dtype)
         return super().in_torch(*args, **kwargs)

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from .arrays import is_plain
 from .weight import PackedWeight
 
 _forward, _store = operator.attrgetter("forward"), operator.attrgetter("store")
@@ -25,9 +26,9 @@ class Snapshot:
         self._copies = [dict(table) for table in self._tables]
         self._classes = list(set(map(type, self._modules)))
         self._slots = [m._parameters.values() for m in self._modules if m._parameters]
-        held = [p for slot in self._slots for p in slot if p is not None]  # keeps their ids taken
+        self._held = held = list(itertools.chain(*self._slots))  # which keeps their ids taken
         self._packed = [p for p in held if isinstance(p, PackedWeight)]
-        self._floats = [p for p in held if not isinstance(p, PackedWeight)]
+        self._floats = list(filter(is_plain, held))
         self._marks = self._read_marks()
 
     def _read_marks(self) -> list[object]:

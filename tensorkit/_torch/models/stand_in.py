@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from .arrays import is_unobserved, torch_threads
+from .arrays import is_unobserved, outside_graphs, torch_threads
 from .snapshot import Snapshot
 from .stored import reduced
 
@@ -41,7 +41,7 @@ class StandIn:
     def in_torch(self, *args: Any, **kwargs: Any) -> Any:
         return type(self.module).forward(self.module, *args, **kwargs)
 
-    @torch._disable_dynamo
+    @outside_graphs
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         plan = self.plan() if self.can_plan() else None
         if plan and not (torch.is_grad_enabled() and any(p.requires_grad for p in plan.floats)):

@@ -5,6 +5,9 @@ Beside its matrices, a pickle names only `tensorkit.torch._rebuild`, which may t
 
 from typing import Any
 
+import torch
+
+from ..._ops.prepack import PrepackedMatrix
 from ...errors import ArgumentError
 
 FORMAT_VERSION = 1
@@ -28,7 +31,7 @@ def _rebuild(version: int, kind: str, *state: Any) -> Any:
             f" reads version {FORMAT_VERSION}: upgrade tensorkit"
         )
     match kind, state:
-        case "weight", (matrix, is_transposed, dtype):
+        case "weight", (PrepackedMatrix() as matrix, bool(is_transposed), torch.dtype() as dtype):
             return packed_parameter(Store(matrix, is_transposed), dtype)
         case "forward", (module,):
             return stand_in_for(module)
@@ -36,4 +39,4 @@ def _rebuild(version: int, kind: str, *state: Any) -> Any:
             return ConfigView(config)
         case "state_dict_hook", ():
             return UnpackingHook()
-    raise ArgumentError(f"this pickled model is damaged: it holds an unknown part, {kind!r}")
+    raise ArgumentError(f"this pickled model is damaged: its part {kind!r} cannot be read")

@@ -15,12 +15,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..._args.types import Array
 from ...errors import ArgumentError
-from .arrays import FLOATS, is_plain, optional_view, view
+from .arrays import FLOATS, is_plain, optional_view, outside_graphs, view
 from .products import product
 from .store import Store
 from .stored import reduced
 
 aten = torch.ops.aten
+_CPU = torch.device("cpu")
 _UNMAPPED = 1 << 62
 
 
@@ -40,7 +41,7 @@ class PackedWeight(Tensor):
                 like.stride(),
                 like.storage_offset(),
                 dtype=like.dtype,
-                device="cpu",
+                device=_CPU,
             )
         torch._C._set_throw_on_mutable_data_ptr(self)  # C code would read a null pointer
         self.store = store
@@ -60,7 +61,7 @@ class PackedWeight(Tensor):
         return whole if self.is_whole() else self.placed_in(whole)
 
     @classmethod
-    @torch._disable_dynamo
+    @outside_graphs
     def __torch_dispatch__(  # type: ignore[override]
         cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -106,7 +107,7 @@ class PackedWeight(Tensor):
         if isinstance(new, PackedWeight) and is_alike and self.is_whole():
             self.store = new.store
         else:
-            torch.utils.swap_tensors(self, new)
+            torch.utils.swap_tensors(self, new)  # type: ignore[no-untyped-call]
 
     @property
     def requires_grad(self) -> bool:
@@ -151,7 +152,7 @@ class PackedWeight(Tensor):
     def share_memory_(self) -> "PackedWeight":
         return self  # a frozen weight needs no sharing, and another process gets it by pickle
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:
         return f"PackedWeight({self.unpacked()}, format={self.store.matrix.format!r})"
 
     def _is_parameter(self) -> bool:
@@ -164,7 +165,7 @@ class PackedWeight(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if not self._is_parameter():
-            return self.unpacked().clone().__reduce_ex__(protocol)
+            return self.unpacked().clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
         return reduced("weight", self.store.matrix, self.store.is_transposed, self.dtype)
 
 
