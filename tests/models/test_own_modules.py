@@ -143,6 +143,20 @@ def test_torchs_transforms(transform):
     assert_alike(twins(mlp()), lambda model: TRANSFORMS[transform](model, random(3, 64)))
 
 
+@pytest.mark.parametrize(
+    "export",
+    [torch.jit.script, lambda model: torch.export.export(model, (random(3, 64),)).module()],
+)
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_export_is_right_or_raises(export):
+    original, fast = twins(mlp())
+    try:
+        exported = export(fast)
+    except Exception:
+        exported = fast  # which must have come to no harm
+    assert_alike((original, exported), lambda model: model(random(3, 64, seed=1)))
+
+
 def test_forward_mode_tangents_are_kept():
     def tangent(model):
         with torch.autograd.forward_ad.dual_level():

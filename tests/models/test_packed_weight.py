@@ -128,7 +128,7 @@ def test_a_write_does_not_round_the_other_rows_again(format):
         (lambda w: w.view(torch.int32), "no memory"),
         (lambda w: w.t_(), "no memory"),
         (lambda w: w.resize_(3), "no memory"),
-        (lambda w: w.requires_grad_(), "frozen"),
+        (lambda w: nn.Parameter(w.data), "frozen"),
         (lambda w: w.fill_(torch.nan), "finite"),
     ],
 )
@@ -183,6 +183,25 @@ def test_a_state_dict_loads_without_tensorkit():
     file.seek(0)
     assert torch.equal(torch.load(file)["weight"], model.weight)
     assert model.state_dict(keep_vars=True)["weight"] is model.weight
+
+
+def test_asking_for_gradients_unpacks_a_weight():
+    model, x = layer("q8_0"), random(3, 64)
+    with torch.no_grad():
+        before = model(x)
+    assert not model.weight.requires_grad
+    y = model.requires_grad_()(x)
+    y.sum().backward()
+    assert error(y, before) <= EXACT
+    assert error(model.weight.grad, x.sum(0).expand(96, 64)) <= EXACT
+    assert "tensorkit" not in summary(model)
+
+
+def test_a_change_of_type_while_a_graph_holds_the_weight():
+    model = layer()
+    y = model(random(3, 64).requires_grad_())
+    assert error(model.double()(random(3, 64).double()).float(), y) <= EXACT
+    assert "tensorkit  float64" in summary(model)
 
 
 def test_a_second_derivative():

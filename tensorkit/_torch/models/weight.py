@@ -98,16 +98,17 @@ class PackedWeight(Tensor):
         if isinstance(values, PackedWeight) and not values.is_whole():
             values = values.unpacked()
         if isinstance(values, PackedWeight):
-            new: Tensor = packed_parameter(values.store, values.dtype)
+            store = values.store
         elif is_plain(values) and values.ndim == 2 and values.dtype in FLOATS and values.numel():
-            new = packed_parameter(self.store.repacked(values.detach(), self.dtype), values.dtype)
+            store = self.store.repacked(values.detach(), self.dtype)
         else:
-            new = torch.nn.Parameter(values, requires_grad=False)
-        is_alike = (new.shape, new.stride(), new.dtype) == (self.shape, self.stride(), self.dtype)
-        if isinstance(new, PackedWeight) and is_alike and self.is_whole():
-            self.store = new.store
-        else:
-            torch.utils.swap_tensors(self, new)  # type: ignore[no-untyped-call]
+            return self._become(torch.nn.Parameter(values, requires_grad=False))
+        Tensor.data.__set__(self, packed_parameter(store, values.dtype))  # type: ignore[attr-defined]
+        self.store = store
+
+    def _become(self, plain: Tensor) -> None:
+        """In place, so that every module that holds this weight follows."""
+        torch.utils.swap_tensors(self, plain)  # type: ignore[no-untyped-call]
 
     @property
     def requires_grad(self) -> bool:
@@ -115,10 +116,11 @@ class PackedWeight(Tensor):
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
+        """Training needs floats, so the weight becomes an ordinary parameter again."""
+        if wanted and not self._is_parameter():
+            raise ArgumentError("a view of a packed weight is frozen: use a .clone()")
         if wanted:
-            raise ArgumentError(
-                "a packed weight is frozen: to train its layer, name it in accelerate's skip"
-            )
+            self._become(torch.nn.Parameter(self.unpacked()))
 
     def requires_grad_(self, requires_grad: bool = True) -> "PackedWeight":
         self.requires_grad = requires_grad
