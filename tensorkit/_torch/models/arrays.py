@@ -1,6 +1,5 @@
 """Decides whether kernels may read a call's tensors, and passes them over in a microsecond."""
 
-from contextlib import nullcontext
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -10,8 +9,6 @@ from torch.autograd import forward_ad
 
 from ..._args.types import Array
 from ..tensors import _PLAIN_KEYS
-
-torch_threads = nullcontext()
 
 # Keeps torch.compile out of a function, without importing the compiler until it is called.
 outside_graphs: Any = torch._disable_dynamo  # type: ignore[attr-defined]

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from ..._args.types import Array
 from ..._ops.attention import attention
 from ..tensors import as_tensor
+from ..threads import torch_threads
 from .arrays import (
     FLOATS,
     is_float_input,
@@ -23,7 +24,6 @@ from .arrays import (
     is_unobserved,
     optional_view,
     outside_graphs,
-    torch_threads,
     view,
 )
 from .stored import reduced

@@ -6,7 +6,8 @@ from ..._args.types import Array
 from ..._ops.gemm import gemm
 from ..._ops.prepack import PrepackedMatrix
 from ..tensors import as_tensor
-from .arrays import torch_threads, view
+from ..threads import torch_threads
+from .arrays import view
 
 
 def product(
@@ -18,6 +19,5 @@ def product(
         rows = rows.reshape(-1, rows.shape[-1])  # one product, however the batch lies
     dtype = None if rows.dtype == matrix.dtype else rows.dtype
     with torch_threads:
-        b = matrix.to_numpy() if trans_b else matrix
-        y = gemm(rows, b, bias, trans_b=trans_b, dtype=dtype)
+        y = gemm(rows, matrix, bias, trans_b=trans_b, dtype=dtype)
     return as_tensor(y.reshape(*x.shape[:-1], y.shape[-1]))

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from .arrays import is_unobserved, outside_graphs, torch_threads
+from ..threads import torch_threads
+from .arrays import is_unobserved, outside_graphs
 from .snapshot import Snapshot
 from .stored import reduced
 

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._args.formats import block_format
 from ..._args.types import Array
-from ..._ops.prepack import PrepackedMatrix, prepack
+from ..._ops.prepack import PrepackedMatrix, prepack, prepack_blocks
 from ..tensors import as_tensor
-from .arrays import torch_threads, view
+from ..threads import torch_threads
+from .arrays import view
 from .formats import Keeping
 
 
@@ -39,7 +41,8 @@ class Store:
 
     def columns(self, indices: Array) -> Tensor:
         """The weights of those outputs, each as a row."""
-        return as_tensor(np.ascontiguousarray(self.matrix.to_numpy().T[indices]))
+        with torch_threads:
+            return as_tensor(self.matrix.take(indices))
 
     def unpacked(self, dtype: torch.dtype) -> Tensor:
         if self.is_transposed:
@@ -54,8 +57,15 @@ class Store:
             is_narrowed = self.matrix.dtype == np.float16 and dtype is not torch.float16
             keeping = Keeping(None, compute, "float16" if is_narrowed else None)
             return Store.packing(values, self.is_transposed, keeping)
-        if values.shape == self.shape and torch.equal(
-            values, self.unpacked(dtype).to(values.dtype)
-        ):
-            return Store(self.matrix, self.is_transposed)  # rounding twice would add error
-        return Store.packing(values, self.is_transposed, Keeping(format, compute))
+        if values.shape != self.shape:
+            return Store.packing(values, self.is_transposed, Keeping(format, compute))
+        is_same = values == self.unpacked(dtype).to(values.dtype)
+        is_kept = view(is_same.all(dim=int(self.is_transposed)))
+        if is_kept.all():
+            return Store(self.matrix, self.is_transposed)
+        new = Store.packing(values, self.is_transposed, Keeping(format, compute))
+        if is_kept.any() and self.matrix.shape[0] % block_format(format).weights == 0:
+            # Outputs that did not change keep their blocks, since rounding twice adds error.
+            blocks = np.where(is_kept[:, None], self.matrix.to_blocks(), new.matrix.to_blocks())
+            new.matrix = prepack_blocks(blocks, format, compute=compute)
+        return new
