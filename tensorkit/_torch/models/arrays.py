@@ -1,14 +1,13 @@
-"""Decides whether kernels may read a call's tensors, and passes them over in a microsecond."""
+"""Decides whether kernels may read a call's tensors."""
 
 from typing import Any, TypeGuard
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from ..._args.types import Array
-from ..tensors import _PLAIN_KEYS
+from ..tensors import _PLAIN_KEYS, holds_its_values, viewed
 
 # Keeps torch.compile out of a function, without importing the compiler until it is called.
 outside_graphs: Any = torch._disable_dynamo  # type: ignore[attr-defined]
@@ -18,9 +17,7 @@ FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 def is_plain(value: Any) -> TypeGuard[Tensor]:
     """Whether it is a dense CPU tensor whose memory holds its values, and nothing else."""
-    return (type(value) is Tensor or type(value) is torch.nn.Parameter) and (
-        torch._C._dispatch_keys(value).raw_repr() & ~_PLAIN_KEYS == 0
-    )
+    return (type(value) is Tensor or type(value) is torch.nn.Parameter) and holds_its_values(value)
 
 
 def is_readable(value: Any) -> bool:
@@ -42,27 +39,5 @@ def is_unobserved() -> bool:
     )
 
 
-class _Exported:
-    """Skips the checks of `Tensor.__dlpack__`, which take longer than a small product."""
-
-    __slots__ = ("tensor",)
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
-
-    def __dlpack__(self, **_: Any) -> Any:
-        return torch._C._to_dlpack(self.tensor)
-
-
-def view(tensor: Tensor) -> Array:
-    """Of a plain tensor, to read. `Tensor.numpy()` would forbid resizing the tensor for good."""
-    if tensor.dtype is torch.bfloat16:
-        import ml_dtypes
-
-        array: Array = view(tensor.view(torch.int16)).view(ml_dtypes.bfloat16)
-        return array
-    return np.from_dlpack(_Exported(tensor))
-
-
 def optional_view(tensor: Tensor | None) -> Array | None:
-    return None if tensor is None else view(tensor)
+    return None if tensor is None else viewed(tensor)

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ..._args.types import Array
 from ..._ops.attention import attention
-from ..tensors import as_tensor
+from ..tensors import as_tensor, viewed
 from ..threads import torch_threads
 from .arrays import (
     FLOATS,
@@ -24,7 +24,6 @@ from .arrays import (
     is_unobserved,
     optional_view,
     outside_graphs,
-    view,
 )
 from .stored import reduced
 
@@ -111,7 +110,9 @@ def _on_kernels(
         return None
     offsets = optional_view(with_bias(attention_mask, position_bias))
     with torch_threads:
-        return as_tensor(attend(view(query), view(key), view(value), offsets, causal, scaling))
+        return as_tensor(
+            attend(viewed(query), viewed(key), viewed(value), offsets, causal, scaling)
+        )
 
 
 @outside_graphs

@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from ..._args.types import Array
-from ..tensors import as_tensor
-from .arrays import is_float_input, view
+from ..tensors import as_tensor, viewed
+from .arrays import is_float_input
 from .stand_in import class_name
 
 Append = Callable[[Array, Array], tuple[Array, Array]]
@@ -28,7 +28,7 @@ class _Room:
     """Memory with spare tokens, of which a cache layer's tensors are the first."""
 
     def __init__(self, layer: Any, tokens: int) -> None:
-        keys, values = view(layer.keys), view(layer.values)
+        keys, values = viewed(layer.keys), viewed(layer.values)
         batch, heads, self.length, d = keys.shape
         capacity = self.length + tokens + max(_LEAST_SPARE, self.length // 4)
         # Zeros, since saving a view saves the gaps between its rows too.
@@ -60,14 +60,14 @@ _rooms: weakref.WeakKeyDictionary[Any, _Room] = weakref.WeakKeyDictionary()
 def _update(cache: Any, index: int, positions: Any, k: Array, v: Array) -> tuple[Array, Array]:
     extra = () if positions is None else ({"cache_position": positions},)
     keys, values = cache.update(as_tensor(k), as_tensor(v), index, *extra)
-    return view(keys), view(values)
+    return viewed(keys), viewed(values)
 
 
 def _holds_the_like(layer: Any, x: Array) -> bool:
     keys, values = layer.keys, layer.values
     if not (is_float_input(keys) and is_float_input(values)) or keys.shape != values.shape:
         return False
-    return len(keys) == len(x) and view(keys).dtype == view(values).dtype == x.dtype
+    return len(keys) == len(x) and viewed(keys).dtype == viewed(values).dtype == x.dtype
 
 
 def appender(cache: Any, index: Any, x: Array, positions: Any) -> tuple[Append, int | None] | None:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from ..._args.types import Array
 from ..._ops.rows import layer_norm, rms_norm
-from ..tensors import as_tensor
-from .arrays import FLOATS, is_float_input, is_plain, optional_view, view
+from ..tensors import as_tensor, viewed
+from .arrays import FLOATS, is_float_input, is_plain, optional_view
 from .stand_in import StandIn, agrees, class_name, is_patched, probe_values
 
 # By exact class: Gemma's and Qwen3.5's have such names too, but scale by 1 + weight.
@@ -54,7 +54,7 @@ class Norm:
     def run(self, *args: Any, **kwargs: Any) -> Tensor | None:
         if len(args) != 1 or kwargs or not is_float_input(x := args[0]):
             return None
-        rows = view(x)
+        rows = viewed(x)
         # Each RMS norm has its own rule for the result of mixed types.
         if rows.shape[-1:] != self.weight.shape or not (
             self.is_centred or rows.dtype == self.weight.dtype
@@ -77,7 +77,9 @@ def plan_norm(module: nn.Module) -> Norm | None:
         return None
     if not all(is_plain(p) and p.dtype in FLOATS and p.shape == weight.shape for p in floats):
         return None
-    norm = Norm(type(module) is nn.LayerNorm, view(weight), optional_view(bias), float(eps), floats)
+    norm = Norm(
+        type(module) is nn.LayerNorm, viewed(weight), optional_view(bias), float(eps), floats
+    )
     x = probe_values(2, len(weight), dtype=weight.dtype) + 1
     with torch.no_grad():
         tolerance = max(1e-5, 2 * torch.finfo(x.dtype).eps)

@@ -10,9 +10,8 @@ from torch import Tensor
 from ..._args.formats import block_format
 from ..._args.types import Array
 from ..._ops.prepack import PrepackedMatrix, prepack, prepack_blocks
-from ..tensors import as_tensor
+from ..tensors import as_tensor, viewed
 from ..threads import torch_threads
-from .arrays import view
 from .formats import Keeping
 
 
@@ -31,7 +30,7 @@ class Store:
     @classmethod
     def packing(cls, values: Tensor, is_transposed: bool, keeping: Keeping) -> Self:
         with torch_threads:
-            matrix = prepack(view(values), trans_b=is_transposed, **keeping._asdict())
+            matrix = prepack(viewed(values), trans_b=is_transposed, **keeping._asdict())
         return cls(matrix, is_transposed)
 
     @property
@@ -60,7 +59,7 @@ class Store:
         if values.shape != self.shape:
             return Store.packing(values, self.is_transposed, Keeping(format, compute))
         is_same = values == self.unpacked(dtype).to(values.dtype)
-        is_kept = view(is_same.all(dim=int(self.is_transposed)))
+        is_kept = viewed(is_same.all(dim=int(self.is_transposed)))
         if is_kept.all():
             return Store(self.matrix, self.is_transposed)
         new = Store.packing(values, self.is_transposed, Keeping(format, compute))

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..._args.types import Array
-from ..tensors import as_tensor
-from .arrays import FLOATS, is_float_input, is_readable, view
+from ..tensors import as_tensor, viewed
+from .arrays import FLOATS, is_float_input, is_readable
 from .attention import attend
 from .block import Block
 from .stand_in import probe_values
@@ -20,10 +20,10 @@ def _visible(mask: Any, *shapes: tuple[int, ...]) -> Array | None:
     if not is_readable(mask) or mask.shape not in shapes:
         return None
     if mask.dtype is torch.bool:
-        return ~view(mask)
+        return ~viewed(mask)
     if mask.dtype not in FLOATS:
         return None
-    offsets = view(mask)
+    offsets = viewed(mask)
     visible: Array = offsets == 0
     return visible if (visible | (offsets == -np.inf)).all() else None
 
@@ -51,7 +51,7 @@ class TorchBlock:
             return self._run_nested(src) if is_bare and self.batch_first else None
         if not is_float_input(src) or src.ndim != 3 or src.shape[2] != self.width:
             return None
-        x = view(src) if self.batch_first else view(src).swapaxes(0, 1)
+        x = viewed(src) if self.batch_first else viewed(src).swapaxes(0, 1)
         batch, tokens, _ = x.shape
         mask = None
         if src_mask is not None:
@@ -81,7 +81,7 @@ class TorchBlock:
         def attend_within(q: Array, k: Array, v: Array) -> Array:
             return np.hstack([_attend(q[:, a:b], k[:, a:b], v[:, a:b]) for a, b in spans])
 
-        y = as_tensor(self.block(view(rows)[None], attend_within)[0])
+        y = as_tensor(self.block(viewed(rows)[None], attend_within)[0])
         return torch.nested.as_nested_tensor(list(y.split(lengths)))  # type: ignore[no-untyped-call]
 
     def probe(self) -> list[tuple[Tensor | None, Tensor]]:

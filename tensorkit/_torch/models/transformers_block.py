@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from ..._args.types import Array
 from ..._ops.rotary import rotary
-from ..tensors import as_tensor
-from .arrays import is_float_input, optional_view, view
+from ..tensors import as_tensor, viewed
+from .arrays import is_float_input, optional_view
 from .attention import are_harmless, attend, is_mask, is_stock_sdpa, real_config, with_bias
 from .block import Block, converted
 from .cache import appender
@@ -33,7 +33,7 @@ class _Angles:
         """They come with their first half repeated, once for each value of a pair."""
         if not is_float_input(tensor) or tensor.requires_grad or tensor.ndim != 3:
             return None
-        array = view(tensor)[:, :, None]
+        array = viewed(tensor)[:, :, None]
         first, second = array[..., : array.shape[3] // 2], array[..., array.shape[3] // 2 :]
         return first if first.tobytes() == second.tobytes() else None
 
@@ -95,7 +95,7 @@ class TransformersBlock:
         is_sdpa = self._is_sdpa()
         if is_sdpa is None or not are_harmless(given) or not is_float_input(x):
             return None
-        source = view(x)
+        source = viewed(x)
         if source.ndim != 3 or source.shape[2] != self.width:
             return None
         if family.clamps_float16 and source.dtype == np.float16:

@@ -15,7 +15,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..._args.types import Array
 from ...errors import ArgumentError
-from .arrays import FLOATS, is_plain, optional_view, outside_graphs, view
+from ..tensors import viewed
+from .arrays import FLOATS, is_plain, optional_view, outside_graphs
 from .products import product
 from .store import Store
 from .stored import reduced
@@ -273,7 +274,7 @@ def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor | None:
         return None
     if not is_plain(indices) or indices.dtype not in (torch.int64, torch.int32):
         return None
-    ids = view(indices)
+    ids = viewed(indices)
     if ids.size == 0 or ids.min() < 0 or ids.max() >= len(weight):
         return None  # torch has the error to raise
     return weight.store.columns(ids).to(weight.dtype)
