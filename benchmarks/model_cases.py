@@ -141,7 +141,7 @@ def generation() -> Iterator[Case]:
     ids = _english(SMOLLM, 1, 32)
 
     def generate(model: Any) -> Array:
-        options = {"min_new_tokens": 64, "max_new_tokens": 64, "do_sample": False}
+        options = {"max_new_tokens": 64, "eos_token_id": None, "do_sample": False}
         return np.array(model.generate(ids, attention_mask=torch.ones_like(ids), **options).shape)
 
     load = partial(_load, "AutoModelForCausalLM", SMOLLM)

@@ -214,11 +214,21 @@ def test_forward_keeps_its_signature():
         ("router", 256, 128, "q4_0", "float32"),
         ("gate", 256, 128, "q4_0", "float32"),
         ("gate", 64, 256, "q4_0", "q4_0 in int8"),
-        ("lm_head", 64, 1000, "q4_0", "q8_0 in float32"),
+        ("lm_head", 64, 1000, "q4_0", "q8_0 in 2 x int8"),
     ],
 )
 def test_the_format_that_a_layer_gets(name, k, n, format, kept):
     assert format_of(accelerate(nn.ModuleDict({name: nn.Linear(k, n)}), format), name) == kept
+
+
+@pytest.mark.parametrize("rows", [1, 70])
+def test_a_huge_feature_does_not_drown_the_rest_of_a_heads_input(rows):
+    original, fast = twins(nn.ModuleDict({"lm_head": nn.Linear(64, 200)}), "q8_0")
+    fast["lm_head"].weight.data[:, 3] = 0
+    original.load_state_dict(fast.state_dict())
+    x = random(rows, 64)
+    x[:, 3], x[0, 32:] = 300, 0
+    assert_alike((original, fast), lambda model: model["lm_head"](x), 0.01)
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e12, torch.nan])
@@ -287,11 +297,11 @@ def test_summary_groups_layers_and_counts_a_tied_weight_once():
     model["head"].weight = model["table"].weight
     model["layers"] = nn.Sequential(*(nn.Linear(64, 64, bias=False) for _ in range(3)))
     assert summary(accelerate(model, "q4_0")).splitlines() == [
-        "layer     count  runs in    format            bytes",
-        "table         1  tensorkit  q8_0 in float32   8,704",
-        "head          1  tensorkit  q8_0 in float32       0",
-        "layers.*      3  tensorkit  q4_0 in int8      6,912",
-        "total                                        15,616",
+        "layer     count  runs in    format             bytes",
+        "table         1  tensorkit  q8_0 in 2 x int8   8,704",
+        "head          1  tensorkit  q8_0 in 2 x int8       0",
+        "layers.*      3  tensorkit  q4_0 in int8       6,912",
+        "total                                         15,616",
     ]
 
 

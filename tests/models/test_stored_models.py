@@ -52,7 +52,7 @@ def test_a_pickle_names_two_functions(dtype):
     [
         ((2, "weight"), "upgrade tensorkit"),
         ((1, "wheel"), "damaged"),
-        ((1, "weight", b"", True, torch.float32), "damaged"),
+        ((1, "weight", b"", True, False, torch.float32), "damaged"),
     ],
 )
 def test_a_pickle_that_cannot_be_read(state, message):

@@ -161,7 +161,7 @@ def test_gpt2_keeps_its_layout_and_an_exact_head():
     weight = fast.transformer.h[0].mlp.c_fc.weight
     assert weight.shape == original.transformer.h[0].mlp.c_fc.weight.shape == (WIDTH, 4 * WIDTH)
     assert format_of(fast, "transformer.h.*.mlp.c_fc") == "q4_0 in int8"
-    assert format_of(fast, "lm_head") == "q8_0 in float32"
+    assert format_of(fast, "lm_head") == "q8_0 in 2 x int8"
 
     original.transformer.ln_f.weight.data[5] = 100  # a huge feature, as the real GPT-2 has
     fast = accelerate(copy.deepcopy(original), "q4_0")
@@ -208,7 +208,7 @@ def test_tie_weights_keeps_one_packed_matrix():
     fast = pair[1]
     fast.tie_weights()
     assert fast.lm_head.weight is fast.model.embed_tokens.weight
-    assert format_of(fast, "lm_head") == format_of(fast, "model.embed_tokens") == "q8_0 in float32"
+    assert format_of(fast, "lm_head") == format_of(fast, "model.embed_tokens") == "q8_0 in 2 x int8"
     assert_alike(pair, forward(), 0.1)
 
 

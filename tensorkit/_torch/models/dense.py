@@ -36,8 +36,8 @@ class Dense:
     def run(self, *args: Any, **kwargs: Any) -> Tensor | None:
         if len(args) != 1 or kwargs or not is_float_input(x := args[0]):
             return None
-        matrix = self.store.matrix
-        return product(x, matrix, self.bias) if x.shape[-1:] == matrix.shape[:1] else None
+        fits = x.shape[-1:] == self.store.matrix.shape[:1]
+        return product(x, self.store, self.bias) if fits else None
 
 
 def dense_of(weight: Any, bias: Any, is_transposed: bool = True) -> Dense | None:

@@ -20,11 +20,12 @@ _GATES = re.compile(r"(^|\.)gate(\.\w+)?$")
 
 
 class Keeping(NamedTuple):
-    """The arguments of `prepack`."""
+    """The arguments of `prepack`, and whether inputs go through "int8" as two terms."""
 
     format: str | None = None
     compute: str | None = None
     dtype: str | None = None
+    rounds_twice: bool = False
 
 
 def _bits(format: Format) -> float:
@@ -61,7 +62,7 @@ def head_keeping(model: nn.Module, values: Tensor, k: int, n: int, asked: Keepin
 
     Its input comes from the last norm, and so is no longer than sqrt(k) times that norm's largest
     weight. A few huge features often take it near that, and beside them the others would round to
-    nothing in 8 bits, so the arithmetic is float32.
+    nothing in 8 bits, so the input gets a second term.
     """
     if asked.format is None:
         return asked
@@ -72,6 +73,7 @@ def head_keeping(model: nn.Module, values: Tensor, k: int, n: int, asked: Keepin
     gain = float(gains[-1].detach().abs().max()) if gains else 1.0
     spread = float(torch.linalg.vector_norm(values)) / math.sqrt(k * n)
     if _Q8_0_ERROR * spread * gain * math.sqrt(k) <= _MOST_LOGIT_ERROR:
-        return Keeping("q8_0", "float32")
+        is_rounded = asked.compute == "int8"
+        return Keeping("q8_0", "int8" if is_rounded else "float32", rounds_twice=is_rounded)
     fits = values.itemsize > 2 and max(map(abs, values.aminmax())) < torch.finfo(torch.float16).max
     return Keeping(dtype="float16" if fits else None)

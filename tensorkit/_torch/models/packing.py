@@ -1,5 +1,7 @@
 """Finds the weights of a model that can be packed, and replaces them."""
 
+import contextlib
+import ctypes
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -54,6 +56,12 @@ def _attention_parts(model: nn.Module) -> tuple[set[nn.Module], set[nn.Module]]:
     return set(fused), {m.out_proj for m in others}
 
 
+def _return_freed_memory() -> None:
+    """glibc would keep the floats' pages, since packed matrices now lie between them."""
+    with contextlib.suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def pack_weights(model: nn.Module, skipped: set[nn.Module], asked: Keeping) -> None:
     """One at a time, so that each layer's floats are freed before the next is packed."""
     fused_attention, read_as_floats = _attention_parts(model)
@@ -86,3 +94,5 @@ def pack_weights(model: nn.Module, skipped: set[nn.Module], asked: Keeping) -> N
         weight = packed_parameter(Store.packing(values, is_transposed, keeping), values.dtype)
         for holder in holders:
             holder.module._parameters[holder.name] = weight
+        del values
+    _return_freed_memory()

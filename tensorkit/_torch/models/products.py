@@ -1,22 +1,49 @@
 """Products of tensors and packed matrices."""
 
+import numpy as np
 from torch import Tensor
 
 from ..._args.types import Array
 from ..._ops.gemm import gemm
+from ..._ops.pointwise import elementwise
 from ..._ops.prepack import PrepackedMatrix
 from ..tensors import as_tensor, viewed
 from ..threads import torch_threads
+from .store import Store
+
+_SPAN, _LEVELS = 32, 127  # how "int8" rounds a row
+_ROWS_AT_ONCE = 64
 
 
-def product(
-    x: Tensor, matrix: PrepackedMatrix, bias: Array | None = None, trans_b: bool = False
-) -> Tensor:
+def _in_two_terms(rows: Array) -> Array:
+    """The rows as "int8" would round them, and under those, what that rounding leaves out."""
+    spans = rows.astype(np.float32).reshape(len(rows), -1, _SPAN)
+    with np.errstate(all="ignore"):  # infinity makes its row NaN, as in one term
+        steps = np.abs(spans).max(axis=2, keepdims=True, initial=1e-30) / _LEVELS
+        rounded = np.rint(spans / steps) * steps
+        return np.concatenate([rounded, spans - rounded]).reshape(2 * len(rows), -1)
+
+
+def _twice_rounded_product(rows: Array, matrix: PrepackedMatrix, bias: Array | None) -> Array:
+    """Keeps 15 bits of each input. Few rows are bound by memory, so the second term is free."""
+    y = np.empty((len(rows), matrix.shape[1]), rows.dtype)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        first, second = gemm(_in_two_terms(rows[part]), matrix).reshape(2, -1, y.shape[1])
+        if bias is not None:
+            elementwise(second, bias, "add", out=second)
+        elementwise(first, second, "add", out=y[part])
+    return y
+
+
+def product(x: Tensor, store: Store, bias: Array | None = None, trans_b: bool = False) -> Tensor:
     """In the type of x."""
-    rows = viewed(x)
-    if rows.ndim > 2:
-        rows = rows.reshape(-1, rows.shape[-1])  # one product, however the batch lies
-    dtype = None if rows.dtype == matrix.dtype else rows.dtype
+    source, matrix = viewed(x), store.matrix
+    rows = source.reshape(-1, source.shape[-1])  # one product, however the batch lies
     with torch_threads:
-        y = gemm(rows, matrix, bias, trans_b=trans_b, dtype=dtype)
-    return as_tensor(y.reshape(*x.shape[:-1], y.shape[-1]))
+        if store.rounds_twice and not trans_b:
+            y = _twice_rounded_product(rows, matrix, bias)
+        else:
+            dtype = None if rows.dtype == matrix.dtype else rows.dtype
+            y = gemm(rows, matrix, bias, trans_b=trans_b, dtype=dtype)
+    return as_tensor(y.reshape(*source.shape[:-1], y.shape[-1]))

@@ -21,17 +21,24 @@ class Store:
     That matrix is n x k if `is_transposed`, as in `nn.Linear`, and otherwise k x n.
     """
 
-    __slots__ = ("exported", "is_transposed", "matrix")
+    __slots__ = ("exported", "is_transposed", "matrix", "rounds_twice")
 
-    def __init__(self, matrix: PrepackedMatrix, is_transposed: bool) -> None:
-        self.matrix, self.is_transposed = matrix, is_transposed
+    def __init__(self, matrix: PrepackedMatrix, is_transposed: bool, rounds_twice: bool) -> None:
+        self.matrix, self.is_transposed, self.rounds_twice = matrix, is_transposed, rounds_twice
         self.exported: tuple[str, weakref.ref[Tensor]] | None = None  # see `checkpoints`
 
     @classmethod
     def packing(cls, values: Tensor, is_transposed: bool, keeping: Keeping) -> Self:
+        format, compute, dtype, rounds_twice = keeping
         with torch_threads:
-            matrix = prepack(viewed(values), trans_b=is_transposed, **keeping._asdict())
-        return cls(matrix, is_transposed)
+            matrix = prepack(
+                viewed(values), trans_b=is_transposed, dtype=dtype, format=format, compute=compute
+            )
+        return cls(matrix, is_transposed, rounds_twice)
+
+    def copy(self) -> "Store":
+        """A matrix never changes, so copies share it until one is written to."""
+        return Store(self.matrix, self.is_transposed, self.rounds_twice)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -56,14 +63,16 @@ class Store:
             is_narrowed = self.matrix.dtype == np.float16 and dtype is not torch.float16
             keeping = Keeping(None, compute, "float16" if is_narrowed else None)
             return Store.packing(values, self.is_transposed, keeping)
+        is_whole = values.shape[self.is_transposed] % block_format(format).weights == 0
+        keeping = Keeping(format, compute, rounds_twice=self.rounds_twice and is_whole)
         if values.shape != self.shape:
-            return Store.packing(values, self.is_transposed, Keeping(format, compute))
+            return Store.packing(values, self.is_transposed, keeping)
         is_same = values == self.unpacked(dtype).to(values.dtype)
         is_kept = viewed(is_same.all(dim=int(self.is_transposed)))
         if is_kept.all():
-            return Store(self.matrix, self.is_transposed)
-        new = Store.packing(values, self.is_transposed, Keeping(format, compute))
-        if is_kept.any() and self.matrix.shape[0] % block_format(format).weights == 0:
+            return self.copy()
+        new = Store.packing(values, self.is_transposed, keeping)
+        if is_kept.any() and is_whole:
             # Outputs that did not change keep their blocks, since rounding twice adds error.
             blocks = np.where(is_kept[:, None], self.matrix.to_blocks(), new.matrix.to_blocks())
             new.matrix = prepack_blocks(blocks, format, compute=compute)

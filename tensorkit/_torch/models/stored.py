@@ -5,8 +5,6 @@ Beside its matrices, a pickle names only `tensorkit.torch._rebuild`, which may t
 
 from typing import Any
 
-import torch
-
 from ..._ops.prepack import PrepackedMatrix
 from ...errors import ArgumentError
 
@@ -31,8 +29,8 @@ def _rebuild(version: int, kind: str, *state: Any) -> Any:
             f" reads version {FORMAT_VERSION}: upgrade tensorkit"
         )
     match kind, state:
-        case "weight", (PrepackedMatrix() as matrix, bool(is_transposed), torch.dtype() as dtype):
-            return packed_parameter(Store(matrix, is_transposed), dtype)
+        case "weight", (PrepackedMatrix() as matrix, bool(is_transposed), bool(twice), dtype):
+            return packed_parameter(Store(matrix, is_transposed, twice), dtype)
         case "forward", (module,):
             return stand_in_for(module)
         case "config", (config,):

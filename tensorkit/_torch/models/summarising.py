@@ -33,7 +33,8 @@ def _format(weight: Tensor) -> str:
         return str(weight.dtype).removeprefix("torch.")
     matrix = weight.store.matrix
     kept = matrix.format or matrix.dtype.name
-    return f"{kept} in {matrix.compute}" if matrix.compute else kept
+    terms = "2 x " if weight.store.rounds_twice else ""
+    return f"{kept} in {terms}{matrix.compute}" if matrix.compute else kept
 
 
 def _bytes(parameter: Tensor) -> int:

@@ -164,12 +164,13 @@ class PackedWeight(Tensor):
     def __deepcopy__(self, memo: Any) -> Tensor:
         if not self._is_parameter():
             return self.unpacked().clone()
-        return packed_parameter(Store(self.store.matrix, self.store.is_transposed), self.dtype)
+        return packed_parameter(self.store.copy(), self.dtype)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if not self._is_parameter():
             return self.unpacked().clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
-        return reduced("weight", self.store.matrix, self.store.is_transposed, self.dtype)
+        store = self.store
+        return reduced("weight", store.matrix, store.is_transposed, store.rounds_twice, self.dtype)
 
 
 @functools.cache
@@ -255,7 +256,7 @@ def _multiplied(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if not is_flipped and place != ((rows, columns), (columns, 1)):
         return None
     trans_b = is_flipped != weight.store.is_transposed
-    return product(x, weight.store.matrix, optional_view(bias), trans_b)
+    return product(x, weight.store, optional_view(bias), trans_b)
 
 
 def _mm(a: Tensor, b: Tensor) -> Tensor | None:
