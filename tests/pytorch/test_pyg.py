@@ -15,7 +15,7 @@ torch = pytest.importorskip("torch")
 pyg = pytest.importorskip("torch_geometric")
 
 import plain_torch  # noqa: E402
-from torch_geometric.nn import SplineConv  # noqa: E402
+from torch_geometric.nn import SplineConv, graclus, voxel_grid  # noqa: E402
 from torch_geometric.nn.conv import spline_conv as module  # noqa: E402
 
 from tensorkit._torch.splines import geometric  # noqa: E402
@@ -290,6 +290,9 @@ def test_bad_input_gets_an_error(graph):
         layer(x, edge_index, edge_attr, size=(5, 4))
     with pytest.raises(IndexError, match="edge_index"):
         layer(x, edge_index + 1, edge_attr)
+    for aggr in "mean", "min":  # fused, and not
+        with pytest.raises(tk.ArgumentError, match="edge_attr must hold the pseudo-coordinates"):
+            SplineConv(3, 4, 2, 3, aggr=aggr)(x, edge_index)
 
 
 def test_another_device_goes_to_what_pyg_had_or_is_named(graph, monkeypatch):
@@ -300,6 +303,68 @@ def test_another_device_goes_to_what_pyg_had_or_is_named(graph, monkeypatch):
     monkeypatch.setattr(geometric, "_other_basis", lambda pseudo, *_: (pseudo, pseudo))
     monkeypatch.setattr(geometric, "_other_weighting", lambda x, weight, *_: x @ weight[0])
     assert layer(*given).shape == (5, 4)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_graclus_pairs_neighbours_until_none_are_left(weighted):
+    torch.manual_seed(0)
+    edge_index = pyg.utils.to_undirected(torch.randint(200, (2, 400)))
+    edge_index = edge_index[:, torch.randperm(edge_index.size(1))]
+    weight = torch.rand(edge_index.size(1), requires_grad=True) if weighted else None
+    clusters = graclus(edge_index, weight, 203)
+    assert (clusters.dtype, clusters.shape) == (torch.long, (203,))
+    sizes, edges = clusters.bincount(minlength=203), set(map(tuple, edge_index.T.tolist()))
+    assert sizes.max() == 2
+    for node, cluster in enumerate(clusters.tolist()):
+        assert cluster == node or (cluster < node and (cluster, node) in edges)
+    assert not any(a != b and sizes[a] == sizes[b] == 1 for a, b in edges)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64])
+def test_graclus_takes_the_heaviest_edge_in_any_order_of_visits(dtype):
+    """On a ring whose edges are light and heavy in turn."""
+    ring = torch.stack([torch.arange(40), torch.arange(40).roll(-1)])
+    weight = torch.tensor([1, 5], dtype=dtype).repeat(40)
+    clusters = graclus(torch.cat([ring, ring.flip(0)], 1), weight)
+    assert clusters.tolist() == [0, *(node for node in range(1, 39, 2) for _ in "ab"), 0]
+
+
+def test_graclus_follows_the_seed_and_skips_edges_that_weigh_nan_or_less_than_nothing():
+    edge_index, found = torch.ones(30, 30).nonzero().T, []
+    for seed in 0, 0, 1:
+        torch.manual_seed(seed)
+        found.append(graclus(edge_index).tolist())
+    assert found[0] == found[1] != found[2]
+    for value in -1.0, torch.nan:
+        assert graclus(edge_index, torch.full((900,), value)).tolist() == list(range(30))
+    assert graclus(edge_index[:, :0], num_nodes=2).tolist() == [0, 1]
+
+
+def test_voxel_grid_numbers_the_boxes_of_each_graph():
+    pos = torch.tensor([[0, 0], [4.9, 1], [5, 1], [11, 9], [0, 5], [0, 0]]) + 1
+    batch = torch.tensor([0, 0, 0, 0, 0, 1])
+    assert voxel_grid(pos, 5, batch).tolist() == [0, 0, 1, 5, 3, 6]
+    assert voxel_grid(pos, [5, 10], batch, start=0, end=19).tolist() == [0, 1, 1, 6, 0, 8]
+    assert voxel_grid(pos[:, 0].long(), 5).tolist() == [0, 0, 1, 2, 0, 0]
+    assert voxel_grid(pos.requires_grad_(), 100).tolist() == [0] * 6
+    assert voxel_grid(pos[:0], 5).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda e, _: graclus(e, num_nodes=3), tk.BoundsError, r"edge_index .* \[0, 3\)"),
+        (lambda e, _: graclus(e.flip(0), num_nodes=3), tk.BoundsError, "edge_index"),
+        (lambda e, pos: graclus(e, pos), tk.ShapeError, "weight must have shape"),
+        (lambda _, pos: voxel_grid(pos, [1, 0]), tk.ArgumentError, "size must be positive"),
+        (lambda _, pos: voxel_grid(pos, 1e-20), tk.ArgumentError, "size is too small"),
+        (lambda _, pos: voxel_grid(pos / 0, 1), tk.ArgumentError, "pos must be finite"),
+        (lambda _, pos: voxel_grid(pos, 1, None, 9, 0), tk.ArgumentError, "end must not lie"),
+    ],
+)
+def test_bad_input_to_a_clustering_is_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call(torch.tensor([[0, 1], [1, 3]]), torch.eye(2))
 
 
 PROGRAM = """
