@@ -8,7 +8,7 @@ import numpy as np
 
 from .._native import _tensorkit
 from ..errors import ArgumentError, DTypeError, ShapeError
-from .foreign import described, is_tensor, numpy_type, tensor_as_array
+from .foreign import described, is_tensor, numpy_type, refuse_prepacked, tensor_as_array
 from .types import Array, DType, DTypeLike
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -48,6 +48,7 @@ def as_array(name: str, value: Any) -> Array:
         return value
     if is_tensor(value):
         return tensor_as_array(name, value)
+    refuse_prepacked(name, value)
     refuse_masked(name, value)
     try:
         array = np.asanyarray(value)

@@ -99,6 +99,16 @@ def _bfloat16(name: str) -> Any:
     return ml_dtypes.bfloat16
 
 
+def refuse_prepacked(name: str, value: object) -> None:
+    """NumPy would wrap it in an array of one object. It is known by name, since it imports this."""
+    if type(value).__name__ == "PrepackedMatrix":
+        for_blocks = ", or .to_blocks() for its blocks" if name == "blocks" else ""
+        raise DTypeError(
+            f"{name} must be an array, got a PrepackedMatrix, which can only be gemm's b: use"
+            f" .to_numpy() for its weights{for_blocks}"
+        )
+
+
 def remedy_for(dtype: DType) -> str:
     return _REMEDIES.get(dtype.str[1:], _CONVERT)
 
@@ -115,7 +125,4 @@ def described(name: str, value: Any, array: Array) -> str:
         return "None"
     if array.ndim or not array.dtype.hasobject or hasattr(value, "__array__"):
         return f"{array.dtype}: {remedy_for(array.dtype)}"
-    kind = type(value).__name__
-    if kind == "PrepackedMatrix":
-        return f"a {kind}, which can only be gemm's b: use .to_numpy()"
-    return f"a {kind}" + (": use .toarray()" if hasattr(value, "toarray") else "")
+    return f"a {type(value).__name__}" + (": use .toarray()" if hasattr(value, "toarray") else "")

@@ -232,3 +232,22 @@ def test_the_pseudo_gradient_at_one_is_the_slope_from_inside(dtype, aggr):
     one, weight = np.ones((1, 1), dtype), np.arange(10, 60, 10).astype(dtype)[:, None, None]
     grads = tk.spline_conv_backward(one, one, graph_of(one, aggr=aggr), weight, wrt=["pseudo"])
     assert grads.pseudo == 40
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("blocks", lambda b: tk.dequantize(b, "q8_0")),
+        ("blocks", lambda b: tk.prepack_blocks(b, "q8_0")),
+        ("x", lambda b: tk.quantize(b, "q8_0")),
+        ("x", tk.transpose),
+        ("b", tk.prepack),
+        ("mask", lambda b: tk.attention(*[np.eye(32)] * 3, b)),
+    ],
+)
+def test_a_prepacked_matrix_in_place_of_an_array_gets_a_remedy_that_works(name, call):
+    packed = tk.prepack(np.eye(32), format="q8_0")
+    remedy = "to_blocks" if name == "blocks" else "to_numpy"
+    with pytest.raises(tk.DTypeError, match=f"^{name} .* got a PrepackedMatrix.*{remedy}"):
+        call(packed)
+    assert call(getattr(packed, remedy)()).shape[0] == 32
