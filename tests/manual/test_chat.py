@@ -260,13 +260,13 @@ def test_it_stops_at_any_end_token(chat, tmp_path, monkeypatch, capsys):
     folder = saved_tokenizer(saved(tmp_path), "{{ messages[0].content }}")
 
     def answer():
-        run(chat, monkeypatch, "1 2", f"--model={folder}", "--max-tokens=6", "--temperature=0")
+        run(chat, monkeypatch, "5 6 7", f"--model={folder}", "--max-tokens=6", "--temperature=0")
         return capsys.readouterr().out.split()
 
     whole = answer()
-    for ends in int(whole[2]), [0, int(whole[2])]:
+    for ends in int(whole[3]), [0, int(whole[3])]:
         (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": ends}))
-        assert answer() == whole[: whole.index(whole[2])]
+        assert answer() == whole[: whole.index(whole[3])]
 
 
 @pytest.mark.parametrize("format", ["f32", "f16", "q8_0", "q4_0", "q4_k"])

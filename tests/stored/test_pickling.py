@@ -29,7 +29,8 @@ def behaviour(thing):
     if isinstance(thing, tk.Dims):
         return np.array([thing.sizes, thing.strides])
     if isinstance(thing, tk.PrepackedMatrix):
-        return thing.to_numpy(), tk.gemm(random((3, thing.shape[0])), thing)
+        experts = [0] * 3 if len(thing.shape) == 3 else None
+        return thing.to_numpy(), tk.gemm(random((3, thing.shape[-2])), thing, experts=experts)
     fields = state_of(thing)[2]
     (sources, targets), weights = fields["num_nodes"], np.prod(fields["kernel_size"], dtype=int)
     x, weight = (random((sources, 3), float), None), random((weights, 3, 2))
