@@ -24,6 +24,16 @@ typedef int16_t shorts __attribute__((vector_size(VECTOR_BYTES)));
 typedef uint16_t unsigned_shorts __attribute__((vector_size(VECTOR_BYTES)));
 typedef long long x86_integers __attribute__((vector_size(VECTOR_BYTES)));
 
+/* x & mask. Short of registers, GCC builds an integer constant anew at each use, in three
+ * instructions, but it loads a float. */
+INLINE words masked(words x, uint32_t mask) {
+#if USES_X86 && VECTOR_BYTES == 32
+    return (words)_mm256_and_ps((__m256)x, (__m256)((words){0} + mask));
+#else
+    return x & mask;
+#endif
+}
+
 INLINE words as_signed(int bits, words codes) { return bits == 8 ? codes ^ 0x80808080u : codes; }
 
 #if HAS_DOT4
@@ -89,6 +99,15 @@ INLINE ints dot4_end(ints sums, ints partial) {
 #endif
 }
 #endif
+
+/* dot4_end, of a run that is still to be multiplied by what both halves of a lane hold. */
+INLINE ints dot4_end_times(ints sums, ints partial, words factor) {
+#if DOT4_TAKES_MAGNITUDES
+    return sums + (ints)WIDEST(madd_epi16)((x86_integers)partial, (x86_integers)factor);
+#else
+    return sums + (dot4_end(sums, partial) - sums) * (ints)(factor >> 16);
+#endif
+}
 
 /* The low byte of each lane. GCC narrows to a quarter lane by lane, so no branch asks for that. */
 INLINE void store_low_bytes(int8_t *p, words x) {

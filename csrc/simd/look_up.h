@@ -29,6 +29,32 @@ INLINE words look_up(const int8_t table[16], int offset, words indices) {
 #endif
 }
 
+/* Byte number `byte` of each lane, at the bottom of the lane or, if `twice`, of both its halves. */
+INLINE words byte_of(words x, int64_t byte, bool twice) {
+#if USES_X86
+#define PICK(at, third) {at, 128, third, 128}
+#define PICKS(at, to)                                                                              \
+    {                                                                                              \
+        PICK(at, at + to), PICK(at + 4, at + 4 + to), PICK(at + 8, at + 8 + to),                   \
+            PICK(at + 12, at + 12 + to)                                                            \
+    }
+    static const uint8_t picks[2][4][4][4] = {
+        {PICKS(0, 128), PICKS(1, 128), PICKS(2, 128), PICKS(3, 128)},
+        {PICKS(0, 0), PICKS(1, 0), PICKS(2, 0), PICKS(3, 0)}};
+#undef PICKS
+#undef PICK
+    const __m128i pick = _mm_loadu_si128((const void *)picks[twice][byte]);
+#endif
+#if USES_X86 && VECTOR_BYTES == 64
+    return (words)_mm512_shuffle_epi8((__m512i)x, _mm512_broadcast_i32x4(pick));
+#elif USES_X86
+    return (words)_mm256_shuffle_epi8((__m256i)x, _mm256_broadcastsi128_si256(pick));
+#else
+    const words low = x >> (int)(8 * byte) & 255;
+    return twice ? low | low << 16 : low;
+#endif
+}
+
 /* A byte in each lane: the reverse of store_low_bytes. */
 INLINE words load_low_bytes(const char *p) {
 #if USES_X86 && VECTOR_BYTES == 64

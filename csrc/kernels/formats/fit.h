@@ -111,12 +111,3 @@ INLINE void store_nibbles(columns at, int first_word, const words *steps) {
     NO_UNROLL for (int word = 0; word < 4; word++) store_word(
         at, first_word + word, nibbles(steps[word], 0) | nibbles(steps[word + 4], 0) << 4);
 }
-
-/* Each byte takes an equal number of bits from each of `count` steps, from bit `from` on. */
-INLINE words gathered_bits(const words *steps, int count, int from) {
-    const int width = 8 / count;
-    words bits = {0};
-    NO_UNROLL for (int step = 0; step < count; step++) bits |=
-        (steps[step] >> from & each_byte((1 << width) - 1)) << (width * step);
-    return bits;
-}

@@ -6,15 +6,13 @@
 #pragma once
 
 #include "large_block.h"
-#include "rearrange.h"
+#include "dense.h"
 
 enum { Q3_K_PAIRS = 8, Q3_K_SCALES = 24, Q3_K_WORDS = 27 };
 
 static inline words q3_k_codes(columns at, int64_t group, int step) {
-    const int64_t run = group >> 1, part = group & 1;
-    const words low = load_word(at, Q3_K_PAIRS + pairs_word(run, part)) >> (2 * step);
-    const words third = shifted(load_word(at, run), 4 * (int)part + step, 2);
-    return (low & each_byte(3)) | (third & each_byte(4));
+    const int64_t first = 3 * (group >> 1);
+    return group & 1 ? dense_codes(at, first, 3, 4 + step) : dense_codes(at, first, 3, step);
 }
 
 INLINE int q3_k_nibble_at(int64_t group) { return (int)(8 * (group & 3) + 4 * (group >> 3)); }
@@ -30,20 +28,23 @@ static inline vec q3_k_scale(columns at, int64_t group) {
 #define q3_k_DECODER                                                                               \
     ((decoder){SIZES_OF(q3_k), 16, 3, 4, q3_k_codes, q3_k_scale, .rearrange = q3_k_rearrange})
 
-static inline void q3_k_rearrange(columns at, IGNORED bool into_unit) {
-    separate_bits(at, 0);
-    separate_pairs(at, Q3_K_PAIRS);
+static inline code_place q3_k_place(int run, int step) {
+    return (code_place){
+        {{Q3_K_PAIRS + 8 * (run >> 2) + step, 2 * (run & 3), 2}, {step, run, 1, .to = 2}}};
+}
+
+static inline void q3_k_rearrange(columns at, bool into_unit) {
+    rearrange_codes(at, 0, 3, 8, q3_k_place, into_unit);
 }
 
 static inline void q3_k_quantize(const real *x, columns at) {
     static const large_format format = {{-4, 3}, 16, 4, -32, 31};
     large_block block;
     fit_large_block(x, &format, &block);
+    store_dense(at, 0, 3, 8, block.steps);
     words scales[3] = {{0}};
     NO_UNROLL for (int group = 0; group < 16; group++) {
-        const words *steps = block.steps + 4 * group, factor = scale_factor(&block, group) + 32;
-        if (group % 2 == 0) store_word(at, group / 2, gathered_bits(steps, 8, 2));
-        store_word(at, Q3_K_PAIRS + pairs_word(group / 2, group % 2), gathered_bits(steps, 4, 0));
+        const words factor = scale_factor(&block, group) + 32;
         scales[group >> 2 & 1] |= (factor & 15) << q3_k_nibble_at(group);
         scales[2] |= factor >> 4 << q3_k_pair_at(group);
     }

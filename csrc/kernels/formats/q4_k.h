@@ -6,17 +6,20 @@
 #pragma once
 
 #include "large_block.h"
-#include "rearrange.h"
+#include "../../simd/look_up.h"
+#include "dense.h"
 
 static inline words q4_k_codes(columns at, int64_t group, int step) {
-    return nibbles(load_word(at, 4 + 4 * group + step % 4), step / 4);
+    return dense_codes(at, 4 + 4 * group, 4, step);
 }
 
 /* `which` is 0 for the scale, and 1 for the min. */
 INLINE vec q4_k_factor(columns at, int64_t group, int which) {
-    words bytes = load_word(at, 1 + which);
-    if (group >= 4) bytes = nibbles(load_word(at, 3), which) | (bytes >> 2 & each_byte(0x30));
-    return half_in(load_word(at, 0), which) * from_ints(bytes >> (int)(8 * (group & 3)) & 63);
+    const words first = load_word(at, 1 + which);
+    const words bytes = group < 4 ? masked(first, each_byte(63))
+                                  : masked(load_word(at, 3) >> (4 * which), each_byte(15)) |
+                                        masked(first >> 2, each_byte(0x30));
+    return half_in(load_word(at, 0), which) * from_ints(byte_of(bytes, group & 3, false));
 }
 
 static inline vec q4_k_scale(columns at, int64_t group) { return q4_k_factor(at, group, 0); }
@@ -26,7 +29,13 @@ static inline vec q4_k_min(columns at, int64_t group) { return q4_k_factor(at, g
     ((decoder){SIZES_OF(q4_k), 32, 4, 0, q4_k_codes, q4_k_scale, 1, q4_k_min,                      \
                .rearrange = q4_k_rearrange})
 
-static inline void q4_k_rearrange(columns at, IGNORED bool into_unit) { separate_nibbles(at, 4); }
+static inline code_place q4_k_place(int run, int step) {
+    return (code_place){{{4 + 8 * (run >> 1) + step, 4 * (run & 1), 4}}};
+}
+
+static inline void q4_k_rearrange(columns at, bool into_unit) {
+    rearrange_codes(at, 4, 4, 8, q4_k_place, into_unit);
+}
 
 NOINLINE void q4_k_store_scales(columns at, const large_block *block) {
     words packed[4] = {units_word(block)};
@@ -44,6 +53,5 @@ static inline void q4_k_quantize(const real *x, columns at) {
     large_block block;
     fit_large_block(x, &format, &block);
     q4_k_store_scales(at, &block);
-    NO_UNROLL for (int group = 0; group < 8; group++)
-        store_nibbles(at, 4 + 4 * group, block.steps + 8 * group);
+    store_dense(at, 4, 4, 8, block.steps);
 }

@@ -1,22 +1,11 @@
-/* q5_0: a float16 scale, a word in which bit j is the fifth bit of code j, then q4_0's 16 bytes. In
- * a unit, that word has a code's bit in the code's own byte, at the number of its step. */
+/* q5_0: a float16 scale, a word in which bit j is the fifth bit of code j, then q4_0's 16 bytes. */
 #pragma once
 
+#include "dense.h"
 #include "fit.h"
 
-INLINE words five_bit_codes(columns at, int64_t fifths_word, int64_t nibbles_word, int step) {
-    const words fifth = shifted(load_word(at, fifths_word), step, 4) & each_byte(16);
-    return nibbles(load_word(at, nibbles_word + step % 4), step / 4) | fifth;
-}
-
-INLINE void store_five_bit_codes(columns at, int fifths_word, int nibbles_word,
-                                 const words *steps) {
-    store_word(at, fifths_word, gathered_bits(steps, 8, 4));
-    store_nibbles(at, nibbles_word, steps);
-}
-
 static inline words q5_0_codes(columns at, IGNORED int64_t group, int step) {
-    return five_bit_codes(at, 0, 1, step);
+    return dense_codes(at, 0, 5, step);
 }
 
 static inline vec q5_0_scale(columns at, IGNORED int64_t group) {
@@ -35,23 +24,30 @@ INLINE words swap_bits(words x, uint32_t mask, int distance) {
 
 /* One shuffle sends bit i to 2 i mod 31. Three send 4 step + byte to 8 byte + step, and two more
  * bring it back. */
-INLINE void rearrange_fifths(columns at, int word, bool into_unit) {
+INLINE void shuffle_fifths(columns at, int word, int turns) {
     words bits = load_word(at, word);
-    for (int turn = 0; turn < (into_unit ? 3 : 2); turn++) {
+    for (int turn = 0; turn < turns; turn++) {
         bits = swap_bits(swap_bits(bits, 0x0000ff00, 8), 0x00f000f0, 4);
         bits = swap_bits(swap_bits(bits, 0x0c0c0c0c, 2), 0x22222222, 1);
     }
     store_word(at, word, bits);
 }
 
+/* Once the fifth bits are shuffled. */
+static inline code_place q5_0_place(IGNORED int run, int step) {
+    return (code_place){{{1 + step % 4, 4 * (step / 4), 4}, {0, step, 1, .to = 4}}};
+}
+
 static inline void q5_0_rearrange(columns at, bool into_unit) {
-    rearrange_fifths(at, 0, into_unit);
+    if (into_unit) shuffle_fifths(at, 0, 3);
+    rearrange_codes(at, 0, 5, 1, q5_0_place, into_unit);
+    if (!into_unit) shuffle_fifths(at, 0, 2);
 }
 
 static inline void q5_0_quantize(const real *x, columns at) {
     static const code_set codes = {-16, 15};
     small_block block;
     fit_small_block(x, &codes, 3, &block);
-    store_five_bit_codes(at, 0, 1, block.steps);
+    store_dense(at, 0, 5, 1, block.steps);
     vec_store_as(TK_F16, half_after(at, 5), block.grid.scale);
 }

@@ -5,7 +5,7 @@
 #include "q5_0.h"
 
 static inline words q5_1_codes(columns at, IGNORED int64_t group, int step) {
-    return five_bit_codes(at, 1, 2, step);
+    return dense_codes(at, 1, 5, step);
 }
 
 #define q5_1_DECODER                                                                               \
@@ -13,7 +13,7 @@ static inline words q5_1_codes(columns at, IGNORED int64_t group, int step) {
                .rearrange = q5_1_rearrange})
 
 static inline void q5_1_rearrange(columns at, bool into_unit) {
-    rearrange_fifths(at, 1, into_unit);
+    q5_0_rearrange((columns){at.unit + WORD_ROW, at.vector}, into_unit);
 }
 
 static inline void q5_1_quantize(const real *x, columns at) {
@@ -21,5 +21,5 @@ static inline void q5_1_quantize(const real *x, columns at) {
     small_block block;
     fit_small_block(x, &codes, 3, &block);
     q4_1_store_grid(at, block.grid);
-    store_five_bit_codes(at, 1, 2, block.steps);
+    store_dense(at, 1, 5, 1, block.steps);
 }

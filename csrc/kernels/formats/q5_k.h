@@ -1,23 +1,26 @@
 /* q5_k: q4_k with eight more words before its nibbles. Bit g of their byte j is the fifth bit of
- * code j in group g. In a unit, each group has its codes as q5_0 does. */
+ * code j in group g. */
 #pragma once
 
 #include "q4_k.h"
-#include "q5_0.h"
 
 enum { Q5_K_FIFTHS = 4, Q5_K_NIBBLES = 12 };
 
 static inline words q5_k_codes(columns at, int64_t group, int step) {
-    return five_bit_codes(at, Q5_K_FIFTHS + group, Q5_K_NIBBLES + 4 * group, step);
+    return dense_codes(at, Q5_K_FIFTHS + 5 * group, 5, step);
 }
 
 #define q5_k_DECODER                                                                               \
     ((decoder){SIZES_OF(q5_k), 32, 5, 0, q5_k_codes, q4_k_scale, 1, q4_k_min,                      \
                .rearrange = q5_k_rearrange})
 
-static inline void q5_k_rearrange(columns at, IGNORED bool into_unit) {
-    separate_bits(at, Q5_K_FIFTHS);
-    separate_nibbles(at, Q5_K_NIBBLES);
+static inline code_place q5_k_place(int run, int step) {
+    return (code_place){{{Q5_K_NIBBLES + 8 * (run >> 1) + step, 4 * (run & 1), 4},
+                         {Q5_K_FIFTHS + step, run, 1, .to = 4}}};
+}
+
+static inline void q5_k_rearrange(columns at, bool into_unit) {
+    rearrange_codes(at, Q5_K_FIFTHS, 5, 8, q5_k_place, into_unit);
 }
 
 static inline void q5_k_quantize(const real *x, columns at) {
@@ -25,6 +28,5 @@ static inline void q5_k_quantize(const real *x, columns at) {
     large_block block;
     fit_large_block(x, &format, &block);
     q4_k_store_scales(at, &block);
-    NO_UNROLL for (int group = 0; group < 8; group++) store_five_bit_codes(
-        at, Q5_K_FIFTHS + group, Q5_K_NIBBLES + 4 * group, block.steps + 8 * group);
+    store_dense(at, Q5_K_FIFTHS, 5, 8, block.steps);
 }

@@ -27,6 +27,10 @@ typedef struct {
     /* NULL, or turns a block's words into those that `codes` reads, and back. */
     void (*rearrange)(columns at, bool into_unit);
     bool has_wide_scales; /* beyond float16's range */
+    /* NULL, or what `codes` is the product of. Each half of a span has a factor, and that stands in
+     * both halves of a lane. */
+    words (*bare_codes)(columns at, int64_t group, int step);
+    words (*factor)(columns at, int64_t group, int half);
 } decoder;
 
 /* Each format defines name_DECODER, which starts with these. */

@@ -19,7 +19,10 @@ INLINE words four_codes(const tki_span *span, int at) {
 /* `part` says which of the span's groups this is. */
 INLINE void sum_group(decoder f, int rows, char *unit, int64_t group, const tki_span *a, int part,
                       tile_sums sums) {
-    const int steps = f.group / 4, run = dot4_run(f.bits) < steps ? dot4_run(f.bits) : steps;
+    /* Where the end of a run multiplies anyway, it applies the codes' factor for nothing. */
+    const bool factors_last = f.factor && DOT4_TAKES_MAGNITUDES;
+    const int steps = f.group / 4;
+    const int run = factors_last ? steps / 2 : dot4_run(f.bits) < steps ? dot4_run(f.bits) : steps;
     tile_sums partial;
     FOR_TILE(rows) sums[r][v] = (ints){0} + (start_factor(f) ? a[r * slots_of(f)].starts[part] : 0);
     UNROLL for (int step = 0; step < steps; step++) {
@@ -27,7 +30,7 @@ INLINE void sum_group(decoder f, int rows, char *unit, int64_t group, const tki_
         /* Or the compiler keeps a word for its other nibbles, and spills sums to make room. */
         if (rows > 2) __asm__ volatile("" : "+r"(unit));
         UNROLL for (int v = 0; v < TKI_PANEL_VECTORS; v++) {
-            codes[v] = f.codes((columns){unit, v}, group, step);
+            codes[v] = (factors_last ? f.bare_codes : f.codes)((columns){unit, v}, group, step);
         }
         FOR_TILE(rows) {
             const tki_span *span = a + r * slots_of(f);
@@ -35,7 +38,11 @@ INLINE void sum_group(decoder f, int rows, char *unit, int64_t group, const tki_
             const words weights = flips_weights(f) ? codes[v] ^ four_codes(span + 1, at) : codes[v];
             if (step % run == 0) partial[r][v] = dot4_begin(sums[r][v]);
             partial[r][v] = dot4(f.bits, partial[r][v], weights, four_codes(span, at));
-            if (step % run == run - 1) sums[r][v] = dot4_end(sums[r][v], partial[r][v]);
+            if (step % run != run - 1) continue;
+            sums[r][v] = factors_last
+                             ? dot4_end_times(sums[r][v], partial[r][v],
+                                              f.factor((columns){unit, v}, group, step / run))
+                             : dot4_end(sums[r][v], partial[r][v]);
         }
     }
 }
@@ -47,8 +54,10 @@ INLINE void subtract_mins(decoder f, int rows, char *unit, int64_t span, const t
     UNROLL for (int part = 0; part < f.mins; part++) {
         FOR_TILE(rows) {
             const vec min = f.min((columns){unit, v}, span * f.mins + part);
-            totals[r][v] =
-                vec_accumulate(totals[r][v], -min, vec_splat(a[r * slots_of(f)].sums[part]));
+            const vec sum = vec_splat(a[r * slots_of(f)].sums[part]);
+            /* Only the first can absorb the negation, and only the second spares registers. */
+            totals[r][v] = rows <= 2 ? vec_fma(-min, sum, totals[r][v])
+                                     : vec_accumulate(totals[r][v], -min, sum);
         }
     }
 }
