@@ -31,6 +31,15 @@
 #define TKI_ASSEMBLES_AVX_VNNI 0
 #endif
 
+/* They lack AMX and Arm's i8mm too. */
+#define TKI_HAS_MATRIX_UNITS (TKI_X86 && TKI_ASSEMBLES_AVX_VNNI)
+#define TKI_HAS_I8MM (TKI_ARM64 && TKI_ASSEMBLES_AVX_VNNI)
+
+/* 1 builds AMX and AVX-512 BF16 in plain C, to test them on a CPU that lacks them. */
+#ifndef TKI_EMULATED_MATRIX_UNITS
+#define TKI_EMULATED_MATRIX_UNITS TKI_EMULATED_AVX512
+#endif
+
 enum { TKI_CACHE_LINE = 64 };
 
 static inline int64_t tki_min(int64_t a, int64_t b) { return a < b ? a : b; }

@@ -127,8 +127,9 @@ TK_API int tk_get_num_threads(void);
 /* The library's TENSORKIT_VERSION. This and the next two return static strings. */
 TK_API const char *tk_version(void);
 
-/* The instruction set in use: "avx512", "avx2", "neon" or "portable". NULL if TENSORKIT_ISA names
- * one that is unknown or that this CPU lacks; every kernel then gives TK_ERR_ARGUMENT. */
+/* The instruction set in use: "amx", "avx512_bf16", "avx512", "avx2", "neon" or "portable". NULL
+ * if TENSORKIT_ISA names one that is unknown or that this CPU lacks; every kernel then gives
+ * TK_ERR_ARGUMENT. */
 TK_API const char *tk_isa(void);
 
 /* Describes a status, unknown values too. */
@@ -140,6 +141,19 @@ TK_API const char *tk_status_string(tk_status status);
 TK_API const char *tk_last_error(void);
 
 /* ---- Matrix products ---- */
+
+/* The least precision that the caller accepts. Sums are float32, and a CPU with no faster way may
+ * be more exact. With a float64 operand or result, the bfloat16 values are TK_ERR_ARGUMENT. */
+typedef enum {
+    TK_COMPUTE_INT8 = 0,       /* for blocks: a is rounded to 8 bits, with a scale for each 32 */
+    TK_COMPUTE_FLOAT32 = 1,    /* values are used as they are, on the FMA units */
+    TK_COMPUTE_BFLOAT16X6 = 2, /* for floats: three bfloat16 parts, as exact as float32 */
+    TK_COMPUTE_BFLOAT16X3 = 3, /* for floats: two parts, and an error of 2^-14 of sum(|a * b|) */
+    TK_COMPUTE_BFLOAT16 = 4,   /* values are rounded to bfloat16: 2^-6 of that */
+    /* What a function without `compute` does. Blocks take TK_COMPUTE_INT8. Floats keep float32's
+     * error, except that subnormals may count as zero where both operands are bfloat16. */
+    TK_COMPUTE_DEFAULT = 5
+} tk_compute;
 
 /* c = activation(alpha * op(a) @ op(b) + beta * c + bias)
  * op(a) is m x k, op(b) is k x n and c is m x n; with TK_TRANS, a is stored k x m and b is n x k.
@@ -162,6 +176,15 @@ TK_API tk_status tk_gemm_batched(tk_context *ctx, tk_trans trans_a, tk_trans tra
                                  int64_t ldc, int64_t batch_stride_c, const void *bias,
                                  tk_dtype type_bias, tk_activation activation);
 
+/* tk_gemm_batched with a precision. */
+TK_API tk_status tk_gemm_with(tk_context *ctx, tk_compute compute, tk_trans trans_a,
+                              tk_trans trans_b, int64_t batch, int64_t m, int64_t n, int64_t k,
+                              double alpha, const void *a, tk_dtype type_a, int64_t lda,
+                              int64_t batch_stride_a, const void *b, tk_dtype type_b, int64_t ldb,
+                              int64_t batch_stride_b, double beta, void *c, tk_dtype type_c,
+                              int64_t ldc, int64_t batch_stride_c, const void *bias,
+                              tk_dtype type_bias, tk_activation activation);
+
 /* An immutable k x n matrix in the kernel's layout, for weights that are used many times. */
 typedef struct tk_prepacked tk_prepacked;
 
@@ -169,6 +192,12 @@ typedef struct tk_prepacked tk_prepacked;
 TK_API tk_status tk_prepack(tk_context *ctx, tk_trans trans_b, int64_t k, int64_t n, const void *b,
                             tk_dtype type_b, int64_t ldb, tk_dtype type_packed,
                             tk_prepacked **packed);
+
+/* tk_prepack with the precision of the products by it. TK_COMPUTE_BFLOAT16 keeps TK_BF16, whatever
+ * type_packed is. On AMX, the two others keep six bytes for each float32 weight. */
+TK_API tk_status tk_prepack_with(tk_context *ctx, tk_compute compute, tk_trans trans_b, int64_t k,
+                                 int64_t n, const void *b, tk_dtype type_b, int64_t ldb,
+                                 tk_dtype type_packed, tk_prepacked **packed);
 
 /* Frees a tk_prepacked. NULL is ignored. */
 TK_API void tk_prepacked_destroy(tk_prepacked *packed);
@@ -215,11 +244,6 @@ typedef enum {
     TK_MXFP4 = 13
 } tk_format;
 
-typedef enum {
-    TK_COMPUTE_INT8 = 0,   /* a is rounded to 8 bits, with a float32 scale for each 32 values */
-    TK_COMPUTE_FLOAT32 = 1 /* a is used as it is, with the dequantised weights */
-} tk_compute;
-
 /* The weights and the bytes in one block. 0 for an unknown format. */
 TK_API int tk_block_weights(tk_format format);
 TK_API int tk_block_bytes(tk_format format);
@@ -263,8 +287,7 @@ TK_API tk_status tk_prepacked_to_blocks(tk_context *ctx, const tk_prepacked *b, 
  * one matrix refuse it with TK_ERR_ARGUMENT. ---- */
 
 /* Packs `experts` matrices op(b), which are batch_stride_b elements apart. With a format this is
- * tk_prepack_quantized, and ignores type_packed. With TK_UNQUANTIZED it is tk_prepack, and
- * `compute` is TK_COMPUTE_FLOAT32. */
+ * tk_prepack_quantized, and ignores type_packed. With TK_UNQUANTIZED it is tk_prepack_with. */
 TK_API tk_status tk_prepack_stack(tk_context *ctx, tk_format format, tk_compute compute,
                                   tk_trans trans_b, int64_t experts, int64_t k, int64_t n,
                                   const void *b, tk_dtype type_b, int64_t ldb,
@@ -449,7 +472,8 @@ typedef struct {
      * takes no part in the choice of arithmetic. */
     const void *sinks;
     tk_dtype type_sinks;
-    tk_compute compute; /* TK_COMPUTE_FLOAT32 */
+    tk_compute
+        compute; /* TK_COMPUTE_FLOAT32, or TK_COMPUTE_BFLOAT16, which also rounds the weights */
 } tk_attention_extras;
 
 /* tk_attention with extras, which may be NULL. */

@@ -77,11 +77,25 @@ cdef extern from "tensorkit.h" nogil:
     const char *tk_isa()
     const char *tk_status_string(tk_status status)
     const char *tk_last_error()
+    ctypedef enum tk_compute:
+        TK_COMPUTE_INT8
+        TK_COMPUTE_FLOAT32
+        TK_COMPUTE_BFLOAT16X6
+        TK_COMPUTE_BFLOAT16X3
+        TK_COMPUTE_BFLOAT16
+        TK_COMPUTE_DEFAULT
+
     tk_status tk_gemm(
         tk_context *ctx, tk_trans trans_a, tk_trans trans_b, int64_t m, int64_t n, int64_t k,
         double alpha, const void *a, tk_dtype type_a, int64_t lda, const void *b, tk_dtype type_b,
         int64_t ldb, double beta, void *c, tk_dtype type_c, int64_t ldc, const void *bias,
         tk_activation activation)
+    tk_status tk_gemm_with(
+        tk_context *ctx, tk_compute compute, tk_trans trans_a, tk_trans trans_b, int64_t batch,
+        int64_t m, int64_t n, int64_t k, double alpha, const void *a, tk_dtype type_a, int64_t lda,
+        int64_t batch_stride_a, const void *b, tk_dtype type_b, int64_t ldb,
+        int64_t batch_stride_b, double beta, void *c, tk_dtype type_c, int64_t ldc,
+        int64_t batch_stride_c, const void *bias, tk_dtype type_bias, tk_activation activation)
     tk_status tk_gemm_batched(
         tk_context *ctx, tk_trans trans_a, tk_trans trans_b, int64_t batch, int64_t m, int64_t n,
         int64_t k, double alpha, const void *a, tk_dtype type_a, int64_t lda,
@@ -94,6 +108,9 @@ cdef extern from "tensorkit.h" nogil:
     tk_status tk_prepack(
         tk_context *ctx, tk_trans trans_b, int64_t k, int64_t n, const void *b, tk_dtype type_b,
         int64_t ldb, tk_dtype type_packed, tk_prepacked **packed)
+    tk_status tk_prepack_with(
+        tk_context *ctx, tk_compute compute, tk_trans trans_b, int64_t k, int64_t n, const void *b,
+        tk_dtype type_b, int64_t ldb, tk_dtype type_packed, tk_prepacked **packed)
     void tk_prepacked_destroy(tk_prepacked *packed)
     tk_status tk_gemm_prepacked(
         tk_context *ctx, tk_trans trans_a, int64_t m, double alpha, const void *a, tk_dtype type_a,
@@ -122,10 +139,6 @@ cdef extern from "tensorkit.h" nogil:
         TK_IQ4_NL
         TK_IQ4_XS
         TK_MXFP4
-
-    ctypedef enum tk_compute:
-        TK_COMPUTE_INT8
-        TK_COMPUTE_FLOAT32
 
     int tk_block_weights(tk_format format)
     int tk_block_bytes(tk_format format)

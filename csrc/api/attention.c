@@ -106,8 +106,15 @@ static tk_private_attention_inputs input_arguments(tki_call *call, sizes n, doub
         in.mask = mask_argument(call, in.options.mask_is_bool, options->mask,
                                 (int64_t[]){n.batch, n.heads, n.queries, n.keys});
     if (!extras) return in;
-    tki_require(call, extras->compute == TK_COMPUTE_FLOAT32, TK_ERR_ARGUMENT,
-                "compute is not one that attention takes: %d", (int)extras->compute);
+    in.options.in_bfloat16 = extras->compute == TK_COMPUTE_BFLOAT16;
+    tki_require(call,
+                in.options.in_bfloat16 || extras->compute == TK_COMPUTE_FLOAT32 ||
+                    extras->compute == TK_COMPUTE_DEFAULT,
+                TK_ERR_ARGUMENT, "compute is not one that attention takes: %d",
+                (int)extras->compute);
+    tki_require_narrow(call, extras->compute, "q", q.type);
+    tki_require_narrow(call, extras->compute, "k", k.type);
+    tki_require_narrow(call, extras->compute, "v", v.type);
     in.sinks = tki_optional_argument(call, "sinks", TKI_READ, extras->sinks, extras->type_sinks, 1,
                                      n.heads);
     return in;
@@ -118,6 +125,7 @@ static tk_status attend(tk_context *ctx, tki_call *call, sizes n, double scale, 
                         const tk_attention_extras *extras, tk_output_heads out) {
     const tk_private_attention_inputs in =
         input_arguments(call, n, scale, q, k, v, options, extras);
+    if (extras) tki_require_narrow(call, extras->compute, "out", out.type);
     const tk_view *result = output_argument(call, "out", out, OF_RESULT(n));
     if (!tki_accepts(call)) return call->status;
     return tki_finish(call, tk_private_attention(ctx, &in, result));
@@ -155,6 +163,12 @@ tk_status tk_attention_backward(tk_context *ctx, int64_t batch, int64_t heads, i
     const sizes n = checked_sizes(&call, batch, heads, kv_heads, queries, keys, d, dv);
     const tk_private_attention_inputs in =
         input_arguments(&call, n, scale, q, k, v, options, extras);
+    if (extras) {
+        tki_require_narrow(&call, extras->compute, "grad_out", grad_out.type);
+        tki_require_narrow(&call, extras->compute, "grad_q", grad_q.type);
+        tki_require_narrow(&call, extras->compute, "grad_k", grad_k.type);
+        tki_require_narrow(&call, extras->compute, "grad_v", grad_v.type);
+    }
     const tk_view *of_result = heads_argument(&call, "grad_out", TKI_READ, grad_out, OF_RESULT(n));
     const tk_view *of_q = output_argument(&call, "grad_q", grad_q, OF_Q(n));
     const tk_view *of_k = output_argument(&call, "grad_k", grad_k, OF_K(n));

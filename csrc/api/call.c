@@ -26,6 +26,21 @@ void tki_require_eps(tki_call *call, double eps) {
                 "eps is negative or not finite: %g", eps);
 }
 
+void tki_require_compute(tki_call *call, tk_compute compute, tk_format format) {
+    const bool splits = compute == TK_COMPUTE_BFLOAT16X6 || compute == TK_COMPUTE_BFLOAT16X3;
+    tki_require_enum(call, compute, TK_COMPUTE_DEFAULT, TK_ERR_ARGUMENT);
+    tki_require(call, format || compute != TK_COMPUTE_INT8, TK_ERR_ARGUMENT,
+                "compute is TK_COMPUTE_INT8, which needs a format");
+    tki_require(call, !format || !splits, TK_ERR_ARGUMENT,
+                "compute splits floats into parts, which blocks have no need of");
+}
+
+void tki_require_narrow(tki_call *call, tk_compute compute, const char *name, tk_dtype type) {
+    tki_require(call,
+                type != TK_F64 || compute < TK_COMPUTE_BFLOAT16X6 || compute > TK_COMPUTE_BFLOAT16,
+                TK_ERR_ARGUMENT, "%s is float64, which a bfloat16 compute cannot serve", name);
+}
+
 bool tki_require_one_matrix(tki_call *call, const tk_prepacked *b) {
     tki_require_pointer(call, b);
     return tki_require(call, !b->is_stack, TK_ERR_ARGUMENT,

@@ -61,6 +61,10 @@ static inline bool tki_set_failed(tki_call *call, tk_status status) {
     tki_require(call, (unsigned)(value) <= (last), status, #value " is unknown: %d", (int)(value))
 
 void tki_require_activation(tki_call *call, tk_activation activation);
+/* That `compute` is known, and suits blocks of a format or else floats. */
+void tki_require_compute(tki_call *call, tk_compute compute, tk_format format);
+/* That a bfloat16 `compute` does not meet float64. */
+void tki_require_narrow(tki_call *call, tk_compute compute, const char *name, tk_dtype type);
 void tki_require_eps(tki_call *call, double eps);
 
 /* The product of the sizes of the array or shape `name`, each of which must not be negative. */

@@ -27,6 +27,8 @@ tk_status tk_gemm_experts(tk_context *ctx, int64_t m, int64_t chosen, double alp
               : tki_matrix_argument(&call, "bias", TKI_READ, bias, type_c,
                                     stride_bias ? b->count : 1, n, stride_bias ? stride_bias : n);
     tki_require_activation(&call, activation);
+    tki_require_narrow(&call, b->compute, "a", type_a);
+    tki_require_narrow(&call, b->compute, "c", type_c);
     if (!tki_accepts(&call)) return call.status;
     tki_split_first_axis(left, m, 1);
     tki_split_first_axis(out, m, chosen);

@@ -68,7 +68,7 @@ tk_status tk_prepack_blocks(tk_context *ctx, tk_format format, tk_compute comput
     tki_begin(&call);
     tki_require_size(&call, n);
     const tk_view *in = blocks_argument(&call, TKI_READ, format, n, k, blocks, stride_blocks);
-    tki_require_enum(&call, compute, TK_COMPUTE_FLOAT32, TK_ERR_ARGUMENT);
+    tki_require_compute(&call, compute, format);
     tki_require_pointer(&call, packed);
     if (!tki_accepts(&call)) return call.status;
     return tki_finish(&call, tk_private_prepack_blocks(ctx, format, compute, k, in, packed));
@@ -82,7 +82,7 @@ tk_status tk_prepack_quantized(tk_context *ctx, tk_format format, tk_compute com
     tki_require_size(&call, k);
     tki_require_size(&call, n);
     require_format(&call, format);
-    tki_require_enum(&call, compute, TK_COMPUTE_FLOAT32, TK_ERR_ARGUMENT);
+    tki_require_compute(&call, compute, format);
     const tk_view *in = tki_operand_argument(&call, "b", trans_b, k, n, b, type_b, ldb);
     tki_require_pointer(&call, packed);
     if (!tki_accepts(&call)) return call.status;
@@ -100,9 +100,9 @@ tk_status tk_prepack_stack(tk_context *ctx, tk_format format, tk_compute compute
     tki_require_size(&call, k);
     tki_require_size(&call, n);
     if (format != TK_UNQUANTIZED) require_format(&call, format), type_packed = TK_F32;
-    tki_require_enum(&call, compute, TK_COMPUTE_FLOAT32, TK_ERR_ARGUMENT);
-    tki_require(&call, format || compute != TK_COMPUTE_INT8, TK_ERR_ARGUMENT,
-                "compute is TK_COMPUTE_INT8, which needs a format");
+    tki_require_compute(&call, compute, format);
+    if (!format) tki_require_narrow(&call, compute, "b", type_b);
+    tki_require_narrow(&call, compute, "type_packed", type_packed);
     tki_require_enum(&call, type_packed, TK_BF16, TK_ERR_DTYPE);
     tk_view *in = tki_operand_argument(&call, "b", trans_b, experts || trans_b ? k : 0,
                                        experts || !trans_b ? n : 0, b, type_b, ldb);
@@ -123,7 +123,7 @@ tk_status tk_prepack_stack_blocks(tk_context *ctx, tk_format format, tk_compute 
     tki_require_size(&call, n);
     const int64_t rows = tki_count(&call, "blocks", 2, (int64_t[]){experts, n});
     tk_view *in = blocks_argument(&call, TKI_READ, format, rows, k, blocks, stride_blocks);
-    tki_require_enum(&call, compute, TK_COMPUTE_FLOAT32, TK_ERR_ARGUMENT);
+    tki_require_compute(&call, compute, format);
     tki_require_pointer(&call, packed);
     if (!tki_accepts(&call)) return call.status;
     tki_split_first_axis(in, experts, n);

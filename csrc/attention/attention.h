@@ -5,6 +5,7 @@
 
 typedef struct {
     bool causal;
+    bool in_bfloat16;  /* if the CPU gains by it */
     bool mask_is_bool; /* its elements are then bytes, and its type is ignored */
     int64_t window;    /* 0 for none */
     double scale;

@@ -86,6 +86,10 @@ static void merge_segments(void *argument, int64_t task, tki_arena scratch) {
     tki_finish_tile(&tile);
 }
 
+static bool has_few_rows(const tki_attention *call) {
+    return call->tile_rows <= call->kernels->attention->few.most_rows;
+}
+
 static void consider_sharing_keys(attention_job *job, int threads) {
     const tki_attention *call = &job->call;
     const bool is_even = job->tiles % threads == 0 || job->tiles >= 4 * threads;
@@ -98,7 +102,7 @@ static void consider_sharing_keys(attention_job *job, int threads) {
     const int64_t segments = tki_ceil_div(call->keys - job->first_key, TKI_KEY_SEGMENT);
     const double bytes = (double)segments * (double)job->tiles * (double)state.used;
     /* With many rows the sums are as large as the keys, and pay only if threads would idle. */
-    const bool pays = tki_form_for(call)->loads_vectors || 2 * job->tiles <= threads;
+    const bool pays = has_few_rows(call) || 2 * job->tiles <= threads;
     if (segments < 2 || !pays || bytes > (double)threads * KEPT_BYTES_PER_THREAD) return;
     job->segments = segments;
     job->state_bytes = state.used;
@@ -112,6 +116,9 @@ tk_status tk_private_attention(tk_context *ctx, const tk_private_attention_input
     attention_job job = {
         {tki_kernels_for(f64), in->q, in->k, in->v, in->mask, in->sinks, out, in->options}};
     tki_describe_attention(&job.call);
+    const tki_bfloat16_kernels *bfloat16 =
+        in->options.in_bfloat16 && job.call.depth > 0 ? tki_best_bfloat16_kernels() : NULL;
+    if (bfloat16) job.call.bfloat16_form = &bfloat16->attention;
     tki_cut_groups(&job.call, tki_form_for(&job.call)->most_rows);
     job.tiles = job.call.groups * job.call.tiles_in_group;
 
@@ -136,7 +143,7 @@ tk_status tk_private_attention(tk_context *ctx, const tk_private_attention_input
     if (job.segments) {
         const double merging = (double)(units * job.state_bytes) * TKI_TIME.merged_attention_byte;
         workers = tki_at_most(workers, tki_threads_for(team, merging));
-        const bool by_row = workers.threads > job.tiles && tki_form_for(&job.call)->loads_vectors;
+        const bool by_row = workers.threads > job.tiles && has_few_rows(&job.call);
         job.merges_in_tile = by_row ? job.call.tile_rows : 1;
         tki_run_pass(team, workers, job.tiles * job.merges_in_tile, merge_segments, &job);
     }

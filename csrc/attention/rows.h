@@ -14,6 +14,7 @@ typedef struct {
     tk_private_attention_options options;
     int64_t key_heads, group_heads, queries, keys, depth, width;
     int64_t groups, tile_rows, tiles_in_group;
+    const tki_attention_form *bfloat16_form; /* NULL, or the form of every tile */
 } tki_attention;
 
 /* Sets all from `key_heads` to `groups`, of a call that has heads. */

@@ -3,6 +3,7 @@
 
 const tki_attention_form *tki_form_for(const tki_attention *call) {
     const tki_attention_kernels *forms = call->kernels->attention;
+    if (call->bfloat16_form) return call->bfloat16_form;
     return call->queries * call->group_heads <= forms->few.most_rows ? &forms->few : &forms->many;
 }
 
@@ -20,6 +21,14 @@ tki_attended tki_take_attended(const tki_attention *call, tki_arena *arena) {
     return state;
 }
 
+/* Lengthens the buffer that was taken last. */
+static void take_extra(tki_arena *arena, const tki_attention *call, bool of_queries) {
+    const tki_attention_form *form = tki_form_for(call);
+    if (!form->extra_bytes) return;
+    tki_take(arena, form->extra_bytes(room_for_rows(call), call->depth, call->width, of_queries),
+             1);
+}
+
 void tki_take_tile_buffers(tki_attention_tile *tile, const tki_attention *call, tki_arena *arena) {
     const tki_kernels *kernels = call->kernels;
     const int64_t depth = tki_padded(kernels, call->depth),
@@ -34,7 +43,9 @@ void tki_take_tile_buffers(tki_attention_tile *tile, const tki_attention *call, 
                                      .scale = call->options.scale,
                                      .softcap = call->options.softcap};
     tile->queries.queries = tki_take(arena, depth, column_bytes);
+    take_extra(arena, call, true);
     tile->queries.work = tki_take(arena, TKI_KEY_SEGMENT + width, column_bytes);
+    take_extra(arena, call, false);
     tile->state = tki_take_attended(call, arena);
     tile->staged_k = tki_take(arena, depth, key_column_bytes);
     tile->staged_v = tki_take(arena, width, key_column_bytes);
@@ -137,6 +148,7 @@ static void stage_segment(tki_attention_tile *tile, int64_t key, tki_key_segment
     if (tile->clears_values || !is_read_in_place(tile, segment->v, call->width))
         segment->v = copy_segment(tile, segment->v, segment->count, call->width, tile->staged_v);
     if (!tile->clears_values) return;
+    segment->has_finite_values = true;
     const uint64_t cleared = kernels->clear_not_finite(segment->count, call->width,
                                                        tki_rows_of(call->kernels, segment->v));
     if (cleared) tile->spoiled_rows |= tki_rows_that_see(&tile->rows, segment, cleared);

@@ -36,7 +36,7 @@ static void choose_tile_slabs(tki_gemm *g) {
                         : tki_slab_depth(kernels, g->k, false);
     const int64_t step =
         g->column_unit * (g->m <= 2 ? tki_ceil_div(8 * kernels->lanes, g->column_unit) : 1);
-    if (g->n <= step) {
+    if (g->n <= step || tki_reads_paired_panels(g)) {
         g->slab_columns = step;
         return;
     }
@@ -126,9 +126,11 @@ static void cut_into_tasks(tki_gemm *g, double nanoseconds) {
     const bool streams = g->method == TKI_STREAMED;
     const int64_t rows =
         g->stages_a || g->stages_c || g->method == TKI_DOTS ? MAX_STAGED_ROWS : MAX_PIECE_ROWS;
-    const int64_t columns = streams || g->method == TKI_B_IN_SLICES ? g->slab_columns
-                            : g->stages_c                           ? MAX_STAGED_COLUMNS
-                                                                    : MAX_PIECE_COLUMNS;
+    /* A paired panel has all of k, so a narrow piece reads it from end to end. */
+    const bool is_one_slab = streams || g->method == TKI_B_IN_SLICES || tki_reads_paired_panels(g);
+    const int64_t columns = is_one_slab   ? g->slab_columns
+                            : g->stages_c ? MAX_STAGED_COLUMNS
+                                          : MAX_PIECE_COLUMNS;
     const int64_t least_rows = g->row_parts = g->m <= rows ? 1 : tki_ceil_div(g->m, rows);
     const int64_t least_columns = g->column_parts =
         g->n <= columns ? 1 : tki_ceil_div(g->n, columns);

@@ -31,8 +31,12 @@ void tki_gemm_run(const tki_gemm *plan, tki_team *team, tki_gemm_data data, char
 
 tk_status tk_private_gemm(tk_context *ctx, const tk_view *a, const tk_view *b,
                           const tki_packed_operand *packed_b, const tk_view *bias,
-                          tk_activation activation, double alpha, double beta, const tk_view *out) {
+                          tk_activation activation, double alpha, double beta, tk_compute compute,
+                          const tk_view *out) {
     TKI_TEAM(team, ctx);
+    tk_prepacked part;
+    if (b && tki_plan_packing_first(&part, compute, a, b, alpha, out))
+        return tki_run_packing_first(team, part, a, b, bias, activation, alpha, beta, out);
     tki_gemm gemm;
     tki_gemm_plan(&gemm, team, false, a, b, packed_b, bias, activation, alpha, beta, out);
     if (gemm.is_empty) return TK_OK;
@@ -46,8 +50,8 @@ tk_status tk_private_gemm(tk_context *ctx, const tk_view *a, const tk_view *b,
 }
 
 const char *tk_private_gemm_method(tk_context *ctx, const tk_view *a, const tk_view *b,
-                                   const tki_packed_operand *packed_b, const tk_view *out,
-                                   bool *cuts_depth) {
+                                   const tki_packed_operand *packed_b, tk_compute compute,
+                                   const tk_view *out, bool *cuts_depth) {
     static const char *const NAMES[] = {
         [TKI_NO_SUMS] = "no sums",
         [TKI_B_IN_PLACE] = "in place",
@@ -67,7 +71,10 @@ const char *tk_private_gemm_method(tk_context *ctx, const tk_view *a, const tk_v
     tki_gemm gemm;
     tki_gemm_plan(&gemm, team, false, a, b, packed_b, NULL, tk_activation_default(TK_IDENTITY), 1,
                   0, out);
-    *cuts_depth = gemm.slabs_at_once > 0;
+    tk_prepacked part;
+    const bool packs_first = b && tki_plan_packing_first(&part, compute, a, b, 1, out);
+    *cuts_depth = !packs_first && gemm.slabs_at_once > 0;
+    if (packs_first) return "packed first";
     if (!gemm.is_empty && tki_gains_by_gathering(&gemm)) return "gathered";
     return NAMES[gemm.is_empty ? TKI_NO_SUMS : gemm.method];
 }

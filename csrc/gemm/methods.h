@@ -46,12 +46,26 @@ static inline bool tki_reads_plain_panels(const tki_gemm *g) {
     return g->prepacked && g->prepacked->kernel.plain_panels && g->method != TKI_B_TRANSPOSED;
 }
 
+static inline bool tki_reads_paired_panels(const tki_gemm *g) {
+    return g->method == TKI_B_PREPACKED && g->prepacked->kernel.paired_panels;
+}
+
 /* A stride for staged rows, up to 31 more than their length: an odd number of cache lines spreads
  * the rows over the cache's sets. */
 static inline int64_t tki_spread(int64_t length) { return tki_round_up(length, 16) | 16; }
 
 void tki_plan_prepared(tki_gemm *g, tki_team *team);
 void tki_run_prepared(const tki_gemm *g, tki_team *team);
+
+/* Makes each of a prepared product's sums that is NaN again, in float32 from the operands. */
+typedef struct {
+    float *a, *b, *sums;
+    bool *is_in_doubt;
+} tki_redo_buffers;
+
+tki_redo_buffers tki_take_redo_buffers(tki_arena *arena, int64_t rows);
+void tki_redo_doubts(const tki_gemm *g, tki_range rows, tki_range columns, tki_rows sums,
+                     const tki_redo_buffers *buffers);
 
 /* `has_rival` says that tki_suits_small too. */
 bool tki_suits_across(const tki_gemm *g, bool has_rival);
@@ -70,6 +84,14 @@ void tki_run_lone_dots(const tki_gemm *g, tki_team *team);
 bool tki_gains_by_gathering(const tki_gemm *g);
 tk_status tki_run_gathered(const tki_gemm *g, tki_team *team, const tki_packed_operand *packed_b,
                            const tk_view *bias);
+
+/* Nor is this. It packs b for the matrix units, a part at a time, and runs products by that. The
+ * plan is false where that would not pay. */
+bool tki_plan_packing_first(tk_prepacked *part, tk_compute compute, const tk_view *a,
+                            const tk_view *b, double alpha, const tk_view *out);
+tk_status tki_run_packing_first(tki_team *team, tk_prepacked part, const tk_view *a,
+                                const tk_view *b, const tk_view *bias, tk_activation activation,
+                                double alpha, double beta, const tk_view *out);
 
 /* Every other method works on pieces. */
 void tki_plan_pieces(tki_gemm *g, tki_team *team);

@@ -54,6 +54,7 @@ static tki_gemm_method tile_method(const tki_gemm *g) {
     if (g->prepacked) {
         /* Converting in registers is repeated for each strip, so it suits only a few. */
         bool in_registers = kernels->type == TK_F32 && g->m <= 8 * kernels->gemm->tile_rows;
+        if (g->prepacked->kernel.paired_panels && in_registers) return TKI_B_PREPACKED;
         return g->prepacked->kernel.plain_panels &&
                        (g->prepacked->type == kernels->type || in_registers)
                    ? TKI_B_PREPACKED
@@ -74,7 +75,9 @@ static tki_gemm_method tile_method(const tki_gemm *g) {
 static tki_gemm_method choose_method(tki_gemm *g) {
     const tk_prepacked *packed = g->prepacked;
     if (g->k == 0) return TKI_NO_SUMS;
-    if (packed && packed->kernel.multiply) return TKI_PREPARED;
+    const bool is_bfloat16 = g->a.type == TK_BF16 && g->kernels->type == TK_F32;
+    if (packed && packed->kernel.multiply && (is_bfloat16 || !packed->kernel.paired_panels))
+        return TKI_PREPARED;
     if (packed ? packed->kernel.panel_columns == 1
                : g->n > 1 && tki_is_narrow(g->kernels, g->k, g->n))
         return TKI_DOTS;

@@ -8,7 +8,9 @@
 enum {
     STAGED_VALUES = 2048, /* of a row of a */
     MAX_PART_ROWS = 384,
-    SUMS = 16384, /* that wait for the epilogue */
+    SUMS = 16384,          /* that wait for the epilogue */
+    STAGED_RESULTS = 4096, /* on their way from the epilogue to c */
+    MOST_COLUMNS = 2048,
 };
 
 typedef struct {
@@ -19,22 +21,40 @@ typedef struct {
     char *prepared;
 } round_job;
 
+/* Whether a part's rows stay in L2 whole. If not, the kernel goes through k a stretch at a time,
+ * and each stretch should meet many columns. */
+static bool keeps_whole_rows(const tki_gemm *g) {
+    const tki_product_kernel *kernel = &g->prepacked->kernel;
+    return kernel->busy_row_bytes == kernel->row_bytes ||
+           kernel->row_bytes <= tki_tuning_table().slab_bytes / g->prepared.part_rows;
+}
+
 static int64_t columns_at_once(const tki_gemm *g) {
     const int64_t width = g->prepacked->kernel.panel_columns;
-    return tki_clamp(SUMS / g->prepared.part_rows / width * width, 4 * width, 2048);
+    const int64_t wanted = keeps_whole_rows(g) ? SUMS / g->prepared.part_rows : MOST_COLUMNS;
+    const int64_t least = width * tki_clamp(128 / width, 1, 4);
+    return tki_min(tki_clamp(wanted / width * width, least, MOST_COLUMNS),
+                   tki_round_up(g->n, width));
 }
 
 typedef struct {
     char *values, *sums, *wide_sums, *c, *bias;
+    tki_redo_buffers redo;
+    tki_arena kernel;
 } buffers;
 
 static buffers take_buffers(tki_arena *arena, const tki_gemm *g) {
-    const int64_t columns = columns_at_once(g), area = g->prepared.part_rows * columns;
+    const tki_product_kernel *kernel = &g->prepacked->kernel;
+    const int64_t columns = columns_at_once(g);
+    const int64_t rows = tki_round_up(g->prepared.part_rows, kernel->tile_rows);
     buffers taken = {tki_take(arena, STAGED_VALUES, sizeof(float))};
-    taken.sums = tki_take(arena, area, sizeof(float));
-    taken.wide_sums = tki_take(arena, g->kernels->type == TK_F64 ? area : 0, sizeof(double));
-    taken.c = tki_take(arena, g->stages_c ? area : 0, g->kernels->size);
+    taken.sums = tki_take(arena, rows * tki_spread(columns), sizeof(float));
+    taken.wide_sums =
+        tki_take(arena, g->kernels->type == TK_F64 ? STAGED_RESULTS : 0, sizeof(double));
+    taken.c = tki_take(arena, g->stages_c ? STAGED_RESULTS : 0, g->kernels->size);
     taken.bias = tki_take(arena, g->has_bias ? columns : 0, g->kernels->size);
+    if (kernel->has_doubts) taken.redo = tki_take_redo_buffers(arena, rows);
+    taken.kernel = (tki_arena){tki_take(arena, kernel->multiply_scratch_bytes, 1)};
     return taken;
 }
 
@@ -49,11 +69,15 @@ static void prepare_rows(void *argument, int64_t task, tki_arena scratch) {
         tki_row_part part = {.row = row - top,
                              .strip_rows = tki_min(tile_rows, job->rows - top),
                              .strip = job->prepared + top * job->kernel->row_bytes};
+        part.type = job->kernel->reads_bfloat16 && a.type == TK_BF16 ? TK_BF16 : TK_F32;
+        const bool is_ready = a.type == part.type && tki_has_contiguous_rows(a);
         for (; part.first < g->k; part.first += STAGED_VALUES) {
+            const tki_matrix values = tki_at(a, 0, part.first);
             part.count = tki_min(STAGED_VALUES, g->k - part.first);
-            part.values =
-                tki_stage(g->prepacked->isa->f32, 1, part.count, tki_at(a, 0, part.first), buffer)
-                    .data;
+            part.values = is_ready ? values.data : buffer;
+            if (!is_ready)
+                tki_move_matrix(g->prepacked->isa->f32, 1, part.count, values,
+                                tki_dense(buffer, part.type, part.count));
             job->kernel->prepare_a(g->prepacked, &part);
         }
     }
@@ -64,11 +88,13 @@ static void finish_rows(const tki_gemm *g, const buffers *b, int64_t first, int6
                         int64_t left, int64_t columns, tki_matrix sums) {
     const tki_kernels *kernels = g->kernels;
     tki_epilogue epilogue = {g->alpha, g->beta, NULL, g->activation};
+    const int64_t most_rows =
+        g->stages_c || kernels->type == TK_F64 ? STAGED_RESULTS / columns : rows;
     if (g->has_bias)
         epilogue.bias = tki_stage(kernels, 1, columns, tki_at(g->bias, 0, left), b->bias).data;
     for (int64_t done = 0, run; done < rows; done += run) {
         const int64_t top = (first + done) % g->m;
-        run = tki_min(rows - done, g->m - top);
+        run = tki_min(tki_min(rows - done, g->m - top), most_rows);
         const tki_matrix out = tki_at(tki_item_at(g, (first + done) / g->m).c, top, left);
         const tki_matrix c = g->stages_c ? tki_dense(b->c, kernels->type, columns) : out;
         if (g->stages_c && g->beta != 0) tki_move_matrix(kernels, run, columns, out, c);
@@ -92,11 +118,17 @@ static void multiply_part(void *argument, int64_t task, tki_arena scratch) {
     for (int64_t left = part.first; left < part.end; left += step) {
         const int64_t columns = tki_min(step, part.end - left),
                       panels = tki_ceil_div(columns, width);
-        kernel->multiply(g->prepacked, tki_length(rows),
-                         job->prepared + rows.first * kernel->row_bytes, g->packed_column + left,
-                         panels, (tki_rows){b.sums, panels * width});
-        finish_rows(g, &b, job->first_row + rows.first, tki_length(rows), left, columns,
-                    tki_dense(b.sums, TK_F32, panels * width));
+        const tki_prepared_product product = {tki_length(rows),
+                                              g->packed_column + left,
+                                              panels,
+                                              job->prepared + rows.first * kernel->row_bytes,
+                                              {b.sums, tki_spread(panels * width)},
+                                              b.kernel};
+        const tki_range numbers = {job->first_row + rows.first, job->first_row + rows.end};
+        if (kernel->multiply(g->prepacked, &product))
+            tki_redo_doubts(g, numbers, (tki_range){left, left + columns}, product.sums, &b.redo);
+        finish_rows(g, &b, numbers.first, product.rows, left, columns,
+                    tki_dense(b.sums, TK_F32, product.sums.stride));
     }
 }
 
@@ -114,7 +146,7 @@ void tki_plan_prepared(tki_gemm *g, tki_team *team) {
     const tki_product_kernel *kernel = &g->prepacked->kernel;
     const int64_t rows = g->items * g->m, tile_rows = kernel->tile_rows;
     const int64_t fitting =
-        tki_min(tki_tuning_table().l2_bytes / 2 / kernel->row_bytes, MAX_PART_ROWS);
+        tki_min(tki_tuning_table().slab_bytes / kernel->busy_row_bytes, MAX_PART_ROWS);
     const int threads = tki_threads_for(team, nanoseconds_of(g, rows));
     g->prepared.part_rows = tki_min(tki_max(fitting / tile_rows, 1) * tile_rows, rows);
     g->prepared.round_rows = tki_min(g->prepared.part_rows * threads, rows);
@@ -122,7 +154,8 @@ void tki_plan_prepared(tki_gemm *g, tki_team *team) {
     tki_arena sizing = {0};
     take_buffers(&sizing, g);
     g->workers = tki_reserve_workers(&g->scratch_bytes, threads, sizing.used);
-    g->prepared.rows_at = tki_reserve(&g->scratch_bytes, g->prepared.round_rows, kernel->row_bytes);
+    g->prepared.rows_at = tki_reserve(
+        &g->scratch_bytes, tki_round_up(g->prepared.round_rows, tile_rows), kernel->row_bytes);
 }
 
 static void run_round(round_job *job, tki_team *team) {
@@ -136,10 +169,14 @@ static void run_round(round_job *job, tki_team *team) {
 
     const int64_t panels = tki_ceil_div(g->n, job->kernel->panel_columns);
     const double worthwhile = nanoseconds_of(g, job->rows) / TKI_TIME.prepared_task / threads;
-    const int64_t tasks =
-        tki_tasks_for(threads, threads * (worthwhile < 16 ? 1 + (int64_t)worthwhile : 16));
-    job->row_parts =
-        tki_max(tki_ceil_div(job->rows, g->prepared.part_rows), tki_min(tasks / panels, strips));
+    const int64_t least_row_parts = tki_ceil_div(job->rows, g->prepared.part_rows);
+    const int64_t most_turns =
+        keeps_whole_rows(g)
+            ? 16
+            : tki_clamp(least_row_parts * g->n / (MOST_COLUMNS / 2) / threads, 1, 16);
+    const int64_t turns = worthwhile < (double)most_turns ? 1 + (int64_t)worthwhile : most_turns;
+    const int64_t tasks = tki_tasks_for(threads, threads * turns);
+    job->row_parts = tki_max(least_row_parts, tki_min(tasks / panels, strips));
     job->column_parts = tki_min(tki_ceil_div(tasks, job->row_parts), panels);
     tki_run_pass(team, g->workers, job->row_parts * job->column_parts, multiply_part, job);
 }

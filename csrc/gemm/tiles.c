@@ -63,6 +63,12 @@ static void provide_panels(const tki_gemm *g, const tki_piece *p, int64_t top, i
     product->b_panel_stride = product->depth * width;
     product->b_depth_stride = width;
     const int64_t first = g->packed_column + p->first_column + left;
+    if (tki_reads_paired_panels(g)) {
+        product->b = g->prepacked->kernel.paired_panels(g->prepacked, top, first);
+        product->b_type = TKI_BF16_PAIRS;
+        product->b_panel_stride = g->prepacked->kernel.panel_bytes / tki_type_size(TK_BF16);
+        return;
+    }
     if (tki_reads_plain_panels(g)) find_prepacked(g, p, top, left, product);
     if (g->method == TKI_B_PREPACKED) return;
     if (g->method == TKI_B_WIDENED)

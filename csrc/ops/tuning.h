@@ -102,13 +102,21 @@ static const struct {
 };
 
 /* A product's time on other units, as a share of its time on the FMA units. */
-typedef enum { TKI_FMA_UNITS, TKI_BYTE_PAIR_UNITS, TKI_VNNI_UNITS, TKI_DOTPROD_UNITS } tki_units;
+typedef enum {
+    TKI_FMA_UNITS,
+    TKI_BYTE_PAIR_UNITS,
+    TKI_VNNI_UNITS,
+    TKI_DOTPROD_UNITS,
+    TKI_I8MM_UNITS,
+    TKI_BF16_DOT_UNITS,
+    TKI_INT8_TILES,
+    TKI_BF16_TILES,
+} tki_units;
 
 static const double TKI_SHARE_OF_FMA_TIME[] = {
-    [TKI_FMA_UNITS] = 1,
-    [TKI_BYTE_PAIR_UNITS] = 0.7,
-    [TKI_VNNI_UNITS] = 0.35,
-    [TKI_DOTPROD_UNITS] = 0.35,
+    [TKI_FMA_UNITS] = 1,        [TKI_BYTE_PAIR_UNITS] = 0.7, [TKI_VNNI_UNITS] = 0.35,
+    [TKI_DOTPROD_UNITS] = 0.35, [TKI_I8MM_UNITS] = 0.3,      [TKI_BF16_DOT_UNITS] = 0.5,
+    [TKI_INT8_TILES] = 0.25,    [TKI_BF16_TILES] = 0.25, /* between one product and six */
 };
 
 /* What a piece of a product pays beside its arithmetic, in multiply-adds for each element. */

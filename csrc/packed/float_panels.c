@@ -2,6 +2,8 @@
  * panels of one column, for dot products. */
 #include "float_panels.h"
 
+#include <math.h>
+
 #include "prepacked.h"
 
 /* Equal slabs, so that k = 385 does not end in a slab of 1. */
@@ -44,10 +46,26 @@ static const tki_kernels *kernels_between(const tk_prepacked *b, tk_dtype other)
     return b->type == TK_F64 || other == TK_F64 ? b->isa->f64 : b->isa->f32;
 }
 
+/* A finite value stays finite, though the largest floats are nearer to infinity than to any
+ * bfloat16. */
+static void undo_overflows(const tk_prepacked *b, tki_region r, tki_matrix from) {
+    const int64_t width = b->kernel.panel_columns;
+    uint16_t *row = (uint16_t *)plain_panels(b, r.top, r.left);
+    for (int64_t left = 0; left < r.columns; left += width)
+        for (int64_t down = 0; down < r.depth; down++, row += width) {
+            int infinities = 0;
+            for (int64_t j = 0; j < width; j++) infinities += (row[j] & 0x7fff) == 0x7f80;
+            for (int64_t j = 0; infinities && j < width; j++)
+                if ((row[j] & 0x7fff) == 0x7f80)
+                    row[j] -= isfinite(*(const float *)tki_at(from, down, left + j).data) != 0;
+        }
+}
+
 static void pack_b(const tk_prepacked *b, tki_region r, tki_matrix from, tki_arena scratch) {
     (void)scratch;
     tki_fill_panels(kernels_between(b, from.type), r.depth, r.columns, from,
                     b->kernel.panel_columns, b->type, plain_panels(b, r.top, r.left));
+    if (b->compute == TK_COMPUTE_BFLOAT16 && from.type == TK_F32) undo_overflows(b, r, from);
 }
 
 static void unpack_b(const tk_prepacked *b, tki_region r, tki_matrix to, tki_arena scratch) {

@@ -33,7 +33,8 @@ static void move_regions(void *argument, int64_t task, tki_arena scratch) {
 static tk_status move(tki_team *team, move_job job, double nanoseconds) {
     const tk_prepacked *b = job.b;
     if (tk_prepacked_bytes(b) == 0) return TK_OK;
-    job.depth = tki_round_up(b->kernel.slab_depth, b->kernel.depth_step);
+    job.depth =
+        b->kernel.packs_all_of_k ? b->k : tki_round_up(b->kernel.slab_depth, b->kernel.depth_step);
     job.columns = tki_round_up(b->format ? 1 : REGION_COLUMNS, b->kernel.panel_columns);
     job.regions_down = tki_ceil_div(b->k, job.depth);
     job.regions_in_matrix = job.regions_down * tki_ceil_div(b->n, job.columns);
@@ -62,6 +63,10 @@ static tk_status move_floats(tki_team *team, const tk_prepacked *b, tki_mover *m
                 nanoseconds);
 }
 
+tk_status tki_pack(tki_team *team, const tk_prepacked *b, const tk_view *floats) {
+    return move_floats(team, b, b->kernel.pack_b, floats);
+}
+
 static tk_status move_blocks(tki_team *team, const tk_prepacked *b, tki_mover *mover,
                              const tk_view *blocks) {
     const tki_format *format = tk_private_format(b->format);
@@ -74,10 +79,9 @@ static tk_status move_blocks(tki_team *team, const tk_prepacked *b, tki_mover *m
 /* With room for its bytes; or NULL. It is a stack if its source is. */
 static tk_prepacked *new_matrix(tk_dtype type, tk_format format, tk_compute compute, int64_t k,
                                 int64_t n, const tk_view *source) {
-    tk_prepacked b = {tki_current_isa(),           type, format, compute, k, n, source->rank == 3,
-                      tki_size_from_end(source, 2)};
-    b.kernel = tki_choose_kernel(&b);
-    b.num_panels = k ? tki_ceil_div(n, b.kernel.panel_columns) : 0;
+    tk_prepacked b = tki_plan_matrix(type, format, compute, k, n);
+    b.is_stack = source->rank == 3;
+    b.count = tki_size_from_end(source, 2);
     int64_t total = 0, each = 0;
     tki_reserve(&each, b.num_panels, b.kernel.panel_bytes);
     tki_reserve(&total, 1, sizeof b);
@@ -104,8 +108,7 @@ tk_status tk_private_prepack(tk_context *ctx, const tk_view *b, tk_dtype type, t
     if (!made) return TK_ERR_MEMORY;
     /* After the allocation, which refuses a matrix that is too large without reading it. */
     const bool fits = !format || tki_format_holds(team, format, b);
-    return hand_over(fits ? move_floats(team, made, made->kernel.pack_b, b) : TK_ERR_ARGUMENT, made,
-                     packed);
+    return hand_over(fits ? tki_pack(team, made, b) : TK_ERR_ARGUMENT, made, packed);
 }
 
 tk_status tk_private_prepack_blocks(tk_context *ctx, tk_format format, tk_compute compute,

@@ -16,10 +16,20 @@ typedef void tki_mover(const tk_prepacked *b, tki_region region, tki_matrix othe
 
 /* One row's values from `first` on, on their way into a strip that has `strip_rows`. */
 typedef struct {
-    const float *values;
+    const void *values;
+    tk_dtype type; /* float32, or bfloat16 for a kernel that reads_bfloat16 */
     int64_t first, count, row, strip_rows;
     char *strip;
 } tki_row_part;
+
+/* Prepared rows of a by whole panels, from column `left` on. Both `prepared` and the float32 `sums`
+ * have room for a last strip that is whole. */
+typedef struct {
+    int64_t rows, left, panels;
+    const char *prepared;
+    tki_rows sums;
+    tki_arena scratch;
+} tki_prepared_product;
 
 /* One way to keep a k x n matrix and to multiply by it. A panel is `panel_columns` of its columns,
  * and the last is padded with zeros. */
@@ -30,8 +40,9 @@ typedef struct {
     int64_t slab_depth; /* the length of a chain, where the FMA tile multiplies */
     int64_t panel_bytes, pack_scratch_bytes;
 
-    /* A region starts at a panel, and is one slab, rounded up to the depth_step. Only a quantised
-     * matrix has blocks. */
+    /* A region starts at a panel, and is one slab, rounded up to the depth_step, or else all of k.
+     * Only a quantised matrix has blocks. */
+    bool packs_all_of_k;
     tki_mover *pack_b, *pack_blocks, *unpack_blocks;
     /* Needs no scratch. Its region may have any size, and start at any column and at any multiple
      * of TKI_SPAN. So the FMA tile can multiply by every matrix. */
@@ -40,12 +51,18 @@ typedef struct {
     /* NULL, or a slab's panels from `left` on, where they lie as tki_fill_panels writes them. */
     char *(*plain_panels)(const tk_prepacked *b, int64_t top, int64_t left);
 
+    /* NULL, or the same for panels of TKI_BF16_PAIRS, each of which has all of k. `multiply` is
+     * then only for a bfloat16 a. */
+    char *(*paired_panels)(const tk_prepacked *b, int64_t top, int64_t left);
+
     /* NULL to leave the product to the FMA tile. Else rows of a are prepared in strips of
-     * tile_rows, at `row_bytes` a row, and give float32 sums for whole panels from `left` on. */
-    void (*multiply)(const tk_prepacked *b, int64_t rows, const char *prepared, int64_t left,
-                     int64_t panels, tki_rows sums);
+     * tile_rows, at `row_bytes` a row. It returns true if it leaves the FMA tile some sums to make
+     * again, which it marks as NaN. */
+    bool (*multiply)(const tk_prepacked *b, const tki_prepared_product *product);
     void (*prepare_a)(const tk_prepacked *b, const tki_row_part *part);
-    int64_t row_bytes;
+    bool reads_bfloat16, has_doubts;
+    int64_t row_bytes, multiply_scratch_bytes;
+    int64_t busy_row_bytes; /* of a prepared row, the least that it works through at a time */
 } tki_product_kernel;
 
 struct tk_prepacked {
@@ -76,7 +93,12 @@ static inline tk_prepacked tki_matrix_in_stack(const tk_prepacked *stack, int64_
 
 /* Describes a kernel for b, whose fields before `kernel` are set. False if it has none for it. */
 typedef bool tki_describer(const tk_prepacked *b, const void *loops, tki_product_kernel *kernel);
-tki_describer tki_describe_float_panels, tki_describe_quantized_panels, tki_describe_integer_kernel;
+tki_describer tki_describe_float_panels, tki_describe_quantized_panels, tki_describe_integer_kernel,
+    tki_describe_bfloat16_kernel;
 
-/* The best that the CPU has. */
-tki_product_kernel tki_choose_kernel(const tk_prepacked *b);
+/* One matrix with no bytes yet, and with the best kernel that the CPU has for it. */
+tk_prepacked tki_plan_matrix(tk_dtype type, tk_format format, tk_compute compute, int64_t k,
+                             int64_t n);
+
+/* Fills b's bytes. It can fail only if the kernel has pack_scratch_bytes. */
+tk_status tki_pack(tki_team *team, const tk_prepacked *b, const tk_view *floats);

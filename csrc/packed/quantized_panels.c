@@ -2,8 +2,8 @@
  * kernels multiply by them where they lie. */
 #include "../kernels/integer/contract.h"
 #include "float_panels.h"
-#include "prepacked.h"
 #include "quantize.h"
+#include "unpack.h"
 
 static const tki_format_loops *loops_of(const tk_prepacked *b) {
     return &b->isa->f32->formats->formats[b->format];
@@ -30,28 +30,14 @@ static void pack_b(const tk_prepacked *b, tki_region r, tki_matrix from, tki_are
         }
 }
 
+static void widen(const tk_prepacked *b, int64_t top, int64_t left, int64_t depth, tki_rows out) {
+    const int vector = (int)(left % b->kernel.panel_columns) / b->isa->f32->lanes;
+    loops_of(b)->widen(unit_at(b, 0, left), vector, top, depth, out);
+}
+
 static void unpack_b(const tk_prepacked *b, tki_region r, tki_matrix to, tki_arena scratch) {
-    const tki_kernels *kernels = b->isa->f32;
-    const tki_format_loops *loops = loops_of(b);
     (void)scratch;
-    for (int64_t column = 0, count; column < r.columns; column += count) {
-        const int within = (int)((r.left + column) % b->kernel.panel_columns);
-        const char *panel = unit_at(b, 0, r.left + column);
-        const int vector = within / kernels->lanes, lane = within % kernels->lanes;
-        count = tki_min(kernels->lanes - lane, r.columns - column);
-        if (count == kernels->lanes && tki_is_ready(kernels, to)) {
-            loops->widen(panel, vector, r.top, r.depth,
-                         tki_rows_of(kernels, tki_at(to, 0, column)));
-            continue;
-        }
-        float relay[TKI_SPAN * TKI_MAX_PANEL_COLUMNS / TKI_PANEL_VECTORS];
-        for (int64_t row = 0; row < r.depth; row += TKI_SPAN) {
-            const int64_t rows = tki_min(TKI_SPAN, r.depth - row);
-            loops->widen(panel, vector, r.top + row, rows, (tki_rows){relay, kernels->lanes});
-            tki_move_matrix(kernels, rows, count, tki_dense(relay + lane, TK_F32, kernels->lanes),
-                            tki_at(to, row, column));
-        }
-    }
+    tki_unpack_by_vectors(b, r, to, widen);
 }
 
 static void move_blocks(const tk_prepacked *b, tki_region r, tki_matrix blocks, bool packs) {
@@ -107,23 +93,25 @@ static void round_row(const tk_prepacked *b, const tki_row_part *part) {
     loops->round_row(part->count, part->values, spans + part->first / TKI_SPAN * stride, stride);
 }
 
-static void multiply_integers(const tk_prepacked *b, int64_t rows, const char *prepared,
-                              int64_t left, int64_t panels, tki_rows sums) {
+static bool multiply_integers(const tk_prepacked *b, const tki_prepared_product *p) {
     const tki_integer_format *loops = b->kernel.loops;
-    loops->multiply(&(tki_integer_product){rows, panels, tki_ceil_div(b->k, TKI_SPAN),
-                                           (const tki_span *)prepared, unit_at(b, 0, left),
-                                           b->kernel.panel_bytes, sums});
+    loops->multiply(&(tki_integer_product){p->rows, p->panels, tki_ceil_div(b->k, TKI_SPAN),
+                                           (const tki_span *)p->prepared, unit_at(b, 0, p->left),
+                                           b->kernel.panel_bytes, p->sums});
+    return false;
 }
 
 bool tki_describe_integer_kernel(const tk_prepacked *b, const void *loops,
                                  tki_product_kernel *kernel) {
     const tki_integer_kernels *target = loops;
     const tki_integer_format *format = &target->formats[b->format];
-    if (b->compute != TK_COMPUTE_INT8 || !tki_describe_quantized_panels(b, format, kernel))
+    if (!b->format || b->compute != TK_COMPUTE_INT8 || !format->slots() ||
+        !tki_describe_quantized_panels(b, format, kernel))
         return false;
     kernel->tile_rows = target->tile_rows;
     kernel->multiply = multiply_integers;
     kernel->prepare_a = round_row;
     kernel->row_bytes = tki_times(tki_ceil_div(b->k, TKI_SPAN), format->slots() * sizeof(tki_span));
+    kernel->busy_row_bytes = kernel->row_bytes;
     return true;
 }

@@ -1,4 +1,24 @@
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
 #include "cpu.h"
+
+#if TKI_X86 && defined(__linux__)
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum { MAY_USE_TILES = true };
+
+bool tki_ask_for_tiles(void) {
+    enum { ARCH_REQ_XCOMP_PERM = 0x1023, XFEATURE_XTILEDATA = 18 };
+    return TKI_EMULATED_MATRIX_UNITS ||
+           syscall(SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) == 0;
+}
+#else
+enum { MAY_USE_TILES = false };
+
+bool tki_ask_for_tiles(void) { return false; }
+#endif
 
 #if TKI_X86
 typedef struct {
@@ -29,6 +49,17 @@ enum { MAY_USE_AVX512 = false };
 enum { MAY_USE_AVX512 = true };
 #endif
 
+/* Of a CPU with AVX-512. A kernel that is too old for tiles does not save them. */
+static unsigned detect_matrix_units(cpuid_result extended, uint32_t saved) {
+    const uint32_t avx512_bf16 = 1u << 5, amx_bf16_tile_int8 = 1u << 22 | 3u << 24;
+    const uint32_t tile_state = 3u << 17;
+    if (!TKI_HAS_MATRIX_UNITS) return 0;
+    if (TKI_EMULATED_MATRIX_UNITS) return TKI_AVX512_BF16 | TKI_AMX;
+    if (extended.eax < 1 || !has_all(cpuid(7, 1).eax, avx512_bf16)) return 0;
+    const bool has_tiles = has_all(extended.edx, amx_bf16_tile_int8) && has_all(saved, tile_state);
+    return TKI_AVX512_BF16 | (MAY_USE_TILES && has_tiles ? TKI_AMX : 0);
+}
+
 static unsigned detect_features(void) {
     const uint32_t fma = 1u << 12, osxsave = 1u << 27, avx = 1u << 28, f16c = 1u << 29;
     const uint32_t avx2 = 1u << 5, avx512_f_dq_bw_vl = 3u << 16 | 3u << 30;
@@ -40,10 +71,11 @@ static unsigned detect_features(void) {
     unsigned features = TKI_AVX2;
     if (TKI_ASSEMBLES_AVX_VNNI && extended.eax >= 1 && has_all(cpuid(7, 1).eax, avx_vnni))
         features |= TKI_AVX_VNNI;
-    if (TKI_EMULATED_AVX512) return features | TKI_AVX512 | TKI_AVX512_VNNI;
+    const unsigned with_avx512 = features | TKI_AVX512 | detect_matrix_units(extended, saved);
+    if (TKI_EMULATED_AVX512) return with_avx512 | TKI_AVX512_VNNI;
     if (!MAY_USE_AVX512 || !has_all(extended.ebx, avx512_f_dq_bw_vl) || !has_all(saved, opmask_zmm))
         return features;
-    return features | TKI_AVX512 | (has_all(extended.ecx, avx512_vnni) ? TKI_AVX512_VNNI : 0);
+    return with_avx512 | (has_all(extended.ecx, avx512_vnni) ? TKI_AVX512_VNNI : 0);
 }
 
 /* Intel lists its caches in leaf 4. AMD leaves that empty, and gives KiB in two extended leaves. */
@@ -70,7 +102,8 @@ static int64_t system_value(const char *name) {
 }
 
 static unsigned detect_features(void) {
-    return TKI_NEON | (system_value("hw.optional.arm.FEAT_DotProd") ? TKI_DOT_PRODUCT : 0);
+    return TKI_NEON | (system_value("hw.optional.arm.FEAT_DotProd") ? TKI_DOT_PRODUCT : 0) |
+           (TKI_HAS_I8MM && system_value("hw.optional.arm.FEAT_I8MM") ? TKI_I8MM : 0);
 }
 
 /* The plain names tell of the efficiency cores, and are all that macOS 11 has. */
@@ -86,17 +119,21 @@ static int64_t cache_bytes(int level) {
 #include <sys/auxv.h>
 
 static bool has_dot_product(void) { return getauxval(AT_HWCAP) >> 20 & 1; /* HWCAP_ASIMDDP */ }
+static bool has_i8mm(void) { return getauxval(AT_HWCAP2) >> 13 & 1; /* HWCAP2_I8MM */ }
 #elif TKI_ARM64 && defined(_WIN32)
 #include <windows.h>
 
 static bool has_dot_product(void) { return IsProcessorFeaturePresent(43); /* ARM_V82_DP */ }
+static bool has_i8mm(void) { return false; }
 #else
 static bool has_dot_product(void) { return false; }
+static bool has_i8mm(void) { return false; }
 #endif
 
 /* NEON is part of every arm64 ABI. */
 static unsigned detect_features(void) {
-    return (TKI_ARM64 ? TKI_NEON : 0) | (has_dot_product() ? TKI_DOT_PRODUCT : 0);
+    return (TKI_ARM64 ? TKI_NEON : 0) | (has_dot_product() ? TKI_DOT_PRODUCT : 0) |
+           (TKI_HAS_I8MM && has_i8mm() ? TKI_I8MM : 0);
 }
 
 #ifdef __linux__

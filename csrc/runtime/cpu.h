@@ -11,6 +11,9 @@ enum {
     TKI_AVX512_VNNI = 1 << 3,
     TKI_NEON = 1 << 4,
     TKI_DOT_PRODUCT = 1 << 5,
+    TKI_AVX512_BF16 = 1 << 6,
+    TKI_AMX = 1 << 7, /* tiles of bfloat16 and int8; tki_ask_for_tiles must agree too */
+    TKI_I8MM = 1 << 8,
 };
 
 typedef struct {
@@ -20,3 +23,7 @@ typedef struct {
 
 /* Slow under a hypervisor, so the caller keeps the answer. */
 tki_cpu tki_detect_cpu(void);
+
+/* Linux grants tiles to a whole process, which then needs larger signal stacks. It refuses if a
+ * thread already has a small one. */
+bool tki_ask_for_tiles(void);

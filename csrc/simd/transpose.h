@@ -49,3 +49,15 @@ INLINE void transpose_vectors(vec x[LANES]) {
         }
     }
 }
+
+/* Lane i of the result is the sum, or the largest, of the lanes of x[i]. */
+INLINE vec reduce_each(vec x[LANES], bool to_largest) {
+    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        UNROLL for (int i = 0; i < LANES; i += 2 << round) {
+            vec even = x[i], odd = x[i + (1 << round)];
+            deal_lanes(1 << round, &even, &odd);
+            x[i] = to_largest ? vec_at_least(even, odd) : even + odd;
+        }
+    }
+    return x[0];
+}

@@ -9,10 +9,14 @@ extern const tki_kernels tki_neon_f32, tki_neon_f64, tki_portable_f32, tki_porta
 
 static const tki_isa BEST_FIRST[] = {
 #if TKI_X86
+    {"amx", TKI_AVX512 | TKI_AVX512_BF16 | TKI_AMX, TKI_AVX512_VNNI, &tki_avx512_f32,
+     &tki_avx512_f64},
+    {"avx512_bf16", TKI_AVX512 | TKI_AVX512_BF16, TKI_AVX512_VNNI, &tki_avx512_f32,
+     &tki_avx512_f64},
     {"avx512", TKI_AVX512, TKI_AVX512_VNNI, &tki_avx512_f32, &tki_avx512_f64},
     {"avx2", TKI_AVX2, TKI_AVX_VNNI, &tki_avx2_f32, &tki_avx2_f64},
 #elif TKI_ARM64
-    {"neon", TKI_NEON, TKI_DOT_PRODUCT, &tki_neon_f32, &tki_neon_f64},
+    {"neon", TKI_NEON, TKI_DOT_PRODUCT | TKI_I8MM, &tki_neon_f32, &tki_neon_f64},
 #endif
     {"portable", 0, 0, &tki_portable_f32, &tki_portable_f64},
 };
@@ -25,6 +29,7 @@ typedef struct {
 static const feature FEATURES[] = {
     {"vnni", TKI_AVX512_VNNI},
     {"vnni", TKI_AVX_VNNI},
+    {"i8mm", TKI_I8MM},
     {"dotprod", TKI_DOT_PRODUCT},
 };
 
@@ -80,6 +85,27 @@ tk_status tk_private_select_isa(const char *name) {
 
 unsigned tki_usable_features(const tki_isa *isa) {
     return isa->needs | (isa->may_use & tki_this_cpu().features & ~atomic_load(&dropped_features));
+}
+
+bool tki_is_granted(unsigned features) {
+    enum { NOT_ASKED, GRANTED, REFUSED };
+    static atomic_int tiles;
+    if (!(features & TKI_AMX)) return true;
+    int unanswered = NOT_ASKED;
+    if (tiles == NOT_ASKED)
+        atomic_compare_exchange_strong(&tiles, &unanswered,
+                                       tki_ask_for_tiles() ? GRANTED : REFUSED);
+    return tiles == GRANTED;
+}
+
+const tki_bfloat16_kernels *tki_best_bfloat16_kernels(void) {
+#if TKI_HAS_MATRIX_UNITS
+    extern const tki_bfloat16_kernels tki_amx_bf16, tki_avx512_bf16;
+    const unsigned usable = tki_usable_features(tki_current_isa());
+    if (usable & TKI_AMX && tki_is_granted(TKI_AMX)) return &tki_amx_bf16;
+    if (usable & TKI_AVX512_BF16) return &tki_avx512_bf16;
+#endif
+    return NULL;
 }
 
 static const feature *usable_feature(int index) {

@@ -1,6 +1,7 @@
 /* The instruction sets, and which one is in use. */
 #pragma once
 
+#include "../kernels/bfloat16/contract.h"
 #include "../kernels/table.h"
 #include "../runtime/cpu.h"
 
@@ -24,8 +25,14 @@ TK_API tk_status tk_private_select_isa(const char *name);
 /* The features that a kernel may need, on this CPU and with this instruction set. */
 unsigned tki_usable_features(const tki_isa *isa);
 
-/* Those of them that the instruction set in use can do without, such as "vnni", best first; NULL
- * past the last. */
+/* Whether the system lets a kernel use them. Asking changes the process, so it comes last. */
+bool tki_is_granted(unsigned features);
+
+/* Those of the instruction set in use, or NULL. */
+const tki_bfloat16_kernels *tki_best_bfloat16_kernels(void);
+
+/* The usable features that the instruction set in use can do without, such as "vnni", best first;
+ * NULL past the last. */
 TK_API const char *tk_private_feature(int index);
 
 /* Goes on without the best until the next selection, for tests and benchmarks. False if there was

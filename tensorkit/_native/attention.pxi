@@ -7,6 +7,7 @@ from libc.math cimport fabs, sqrt
 cdef extern from "attention/attention.h" nogil:
     ctypedef struct tk_private_attention_options:
         bint causal
+        bint in_bfloat16
         bint mask_is_bool
         int64_t window
         double scale
@@ -124,7 +125,7 @@ cdef tk_private_attention_inputs attention_inputs(tk_view *views, q, k, v, mask,
     cdef tk_private_attention_options *options = &inputs.options
     inputs.q, inputs.k, inputs.v = view_of(views, q), view_of(views + 1, k), view_of(views + 2, v)
     inputs.mask, inputs.sinks = view_of(views + 3, mask), view_of(views + 4, sinks)
-    options.causal = causal
+    options.causal, options.in_bfloat16 = causal, False
     options.mask_is_bool = mask is not None and cnp.PyArray_TYPE(<cnp.ndarray>mask) == cnp.NPY_BOOL
     options.window = 0 if window is None else <int64_t>window
     options.scale = 1 / sqrt(<double>max(row_length(q), 1)) if scale is None else <double>scale
@@ -132,15 +133,17 @@ cdef tk_private_attention_inputs attention_inputs(tk_view *views, q, k, v, mask,
     return inputs
 
 
-def attention(q, k, v, mask, sinks, causal, window, scale, softcap, out, dtype, bint is_checked, /):
+def attention(q, k, v, mask, sinks, causal, window, scale, softcap, bint in_bfloat16, out, dtype,
+              bint is_checked, /):
     if not is_checked:
         if dtype is not None or not are_plain_options(causal, window, scale, softcap):
             return None
         out = attention_result(q, k, v, mask, sinks, out)
-        if out is None:
+        if out is None or (in_bfloat16 and has_float64((q, k, v, out))):
             return None
     cdef tk_view[6] views
     inputs = attention_inputs(views, q, k, v, mask, sinks, causal, window, scale, softcap)
+    inputs.options.in_bfloat16 = in_bfloat16
     result = view_of(views + 5, out)
     with nogil:
         status = tk_private_attention(NULL, &inputs, result)

@@ -21,11 +21,19 @@ cdef extern from "gemm/gemm.h" nogil:
 
     tk_status tk_private_gemm(
         tk_context *, const tk_view *a, const tk_view *b, const tki_packed_operand *,
-        const tk_view *bias, tk_activation, double alpha, double beta, const tk_view *out)
+        const tk_view *bias, tk_activation, double alpha, double beta, tk_compute,
+        const tk_view *out)
     tk_status tk_private_gemm_experts(tk_context *, const tk_private_expert_product *)
     const char *tk_private_gemm_method(
         tk_context *, const tk_view *a, const tk_view *b, const tki_packed_operand *,
-        const tk_view *out, c_bool *cuts_depth)
+        tk_compute, const tk_view *out, c_bool *cuts_depth)
+
+
+cdef bint has_float64(tuple arrays) except -1:
+    for array in arrays:
+        if array is not None and cnp.PyArray_TYPE(<cnp.ndarray>array) == cnp.NPY_DOUBLE:
+            return True
+    return False
 
 
 cdef inline void swap_last_axes(tk_view *view) noexcept:
@@ -89,7 +97,7 @@ cdef inline tki_packed_operand *packed_operand(tki_packed_operand *operand, Prep
 
 
 def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, trans_b, alpha, beta,
-         out, dtype, bint is_checked, /):
+         int compute, out, dtype, bint is_checked, /):
     """A prepacked b comes with an array of its shape and type."""
     cdef tk_view[4] views
     cdef tk_view *left = views
@@ -97,6 +105,8 @@ def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, tran
     cdef tk_view *product = views + 2
     result_type = plain_type(a, b, out, bias)
     if dtype is not None or result_type is None or not are_plain_scales(alpha, beta, out):
+        return None
+    if TK_COMPUTE_BFLOAT16X6 <= compute <= TK_COMPUTE_BFLOAT16 and has_float64((a, b, out)):
         return None
     cdef double scale = alpha, old_scale = beta
     view_of(left, a)
@@ -139,7 +149,7 @@ def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, tran
     with nogil:
         status = tk_private_gemm(
             NULL, left, right if packed == NULL else NULL, packed, offsets, activation_of(function),
-            scale, old_scale, product)
+            scale, old_scale, <tk_compute>compute, product)
     return finished(status, out)
 
 
@@ -157,7 +167,8 @@ def gemm_experts(a, Prepacked stack not None, bint is_transposed, cnp.ndarray ex
     return finished(status, out)
 
 
-def gemm_method(cnp.ndarray a, cnp.ndarray b, Prepacked packed_b, cnp.ndarray out, /):
+def gemm_method(cnp.ndarray a, cnp.ndarray b, Prepacked packed_b, cnp.ndarray out,
+                int compute=TK_COMPUTE_DEFAULT, /):
     """For tests. The arrays are matrices, or stacks of them."""
     cdef tk_view[3] views
     cdef tki_packed_operand operand
@@ -165,5 +176,6 @@ def gemm_method(cnp.ndarray a, cnp.ndarray b, Prepacked packed_b, cnp.ndarray ou
     right = view_of(views + 1, b if packed_b is None else None)
     cdef c_bool cuts_depth = False
     cdef str name = tk_private_gemm_method(
-        NULL, view_of(views, a), right, packed, view_of(views + 2, out), &cuts_depth)
+        NULL, view_of(views, a), right, packed, <tk_compute>compute, view_of(views + 2, out),
+        &cuts_depth)
     return name + ", cut along k" * cuts_depth

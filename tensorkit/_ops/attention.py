@@ -1,10 +1,12 @@
 """Fused attention."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from .._args import precision
 from .._args.arrays import (
     FLOAT32,
     FLOAT64,
@@ -82,6 +84,11 @@ def _checked_window(window: object, causal: bool) -> int:
     return min(keys, MAX_SIZE)
 
 
+def _refuse_float64(compute: str | None, operands: Sequence[Array], result_type: DType) -> None:
+    q, k, v = (array.dtype for array in operands)
+    precision.refuse_float64(precision.of_attention(compute), q=q, k=k, v=v, the_result=result_type)
+
+
 class _Options(NamedTuple):
     """In the order that the extension takes."""
 
@@ -128,6 +135,7 @@ def attention(
     scale: float | None = None,
     softcap: float | None = None,
     sinks: ArrayLike | None = None,
+    compute: str | None = None,
     out: Array | None = None,
     dtype: DTypeLike | None = None,
 ) -> Array:
@@ -158,6 +166,9 @@ def attention(
         Replaces each scaled score s by `softcap * tanh(s / softcap)`, before the mask.
     sinks
         A score for each head, which joins the softmax's denominator and has no value.
+    compute
+        `"float32"`, the default, or `"bfloat16"`. That lets a CPU with such instructions round
+        `q`, `k`, `v` and the softmax's weights to bfloat16.
     out, dtype
         The array to write to, of shape `(..., heads, queries, dv)`, and the result's type.
 
@@ -167,17 +178,19 @@ def attention(
     array([[2.],
            [6.]])
     """
+    rounds = compute is not None and precision.of_attention(compute) == precision.BFLOAT16
     result = _tensorkit.attention(
-        q, k, v, mask, sinks, causal, window, scale, softcap, out, dtype, False
+        q, k, v, mask, sinks, causal, window, scale, softcap, rounds, out, dtype, False
     )
     if result is not None:
         return result
     operands, result_type = float_operands(out, dtype, q=q, k=k, v=v)
+    _refuse_float64(compute, operands, result_type)
     shape = _result_shape(*operands)
     options = _checked_options(shape, operands[1], mask, sinks, causal, window, scale, softcap)
     result = destination(out, shape, result_type, (*operands, options.mask, options.sinks))
     with threads_of(q, k, v, mask, out):
-        _tensorkit.attention(*operands, *options, result, None, True)
+        _tensorkit.attention(*operands, *options, rounds, result, None, True)
     return delivered(result, out)
 
 
@@ -213,6 +226,7 @@ def attention_backward(
     scale: float | None = None,
     softcap: float | None = None,
     sinks: ArrayLike | None = None,
+    compute: str | None = None,
 ) -> AttentionGrads:
     """The gradients of `attention`: `(dq, dk, dv)`, without holding the scores of a whole head.
 
@@ -225,6 +239,8 @@ def attention_backward(
         The gradient of the forward result.
     q, k, v, mask, causal, window, scale, softcap, sinks
         As given to `attention`.
+    compute
+        As given to `attention`. The gradients are made in float32 either way.
     y
         The forward result. It may be left out at no cost: only its shape is looked at.
 
@@ -235,6 +251,7 @@ def attention_backward(
            [0.5]])
     """
     (grad, *operands), result_type = float_operands(None, None, dy=dy, q=q, k=k, v=v)
+    _refuse_float64(compute, operands, result_type)
     shape = _result_shape(*operands)
     require_shape("dy", grad, shape, "that of the forward result")
     if y is not None:

@@ -1,5 +1,6 @@
 """The product of each row with the matrix of a stack that it names."""
 
+from .._args import precision
 from .._args.arrays import float_array, float_operands
 from .._args.foreign import threads_of
 from .._args.indices import integer_array, packed_indices, require_indices
@@ -41,6 +42,7 @@ def multiply_by_experts(
             " (experts, k, n)"
         )
     (left, _), result_type = float_operands(out, dtype, a=a, b=stack._like)
+    precision.refuse_float64(stack._compute, a=left.dtype, the_result=result_type)
     if left.ndim == 0:
         raise ShapeError("a must have at least one axis, got shape ()")
     if flag("trans_a", trans_a) and left.ndim > 1:

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+from .._args import precision
 from .._args.activations import activation_function
 from .._args.arrays import float_array, float_operands, require_bias
 from .._args.foreign import threads_of
@@ -27,6 +28,14 @@ def _product_shape(a: Array, b: Array) -> Shape:
     return batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
 
 
+def _checked_compute(compute: object, b: object) -> int:
+    if type(b) is PrepackedMatrix:
+        raise ArgumentError(
+            f"b is prepacked, so pass compute to prepack and not to gemm, got {compute!r}"
+        )
+    return precision.of_floats(compute)
+
+
 def gemm(
     a: ArrayLike,
     b: ArrayLike | PrepackedMatrix,
@@ -38,6 +47,7 @@ def gemm(
     trans_b: bool = False,
     alpha: float = 1.0,
     beta: float = 0.0,
+    compute: str | None = None,
     out: Array | None = None,
     dtype: DTypeLike | None = None,
 ) -> Array:
@@ -66,6 +76,10 @@ def gemm(
         `PrepackedMatrix` it takes a gradient back through the very same weights, in floats.
     alpha, beta
         Scale the product, and what `out` holds. With `beta=0`, `out` is not read.
+    compute
+        The least precision that will do: `"float32"`, `"bfloat16x6"`, `"bfloat16x3"` or
+        `"bfloat16"`, from the most exact to the fastest. A CPU with no faster way is more exact
+        than was asked. A `PrepackedMatrix` takes it in `prepack` instead.
     out, dtype
         The array to write to, and the result's type.
 
@@ -75,20 +89,22 @@ def gemm(
     array([[13.,  0.]])
     """
     function = activation_function("activation", activation)
+    mode = precision.DEFAULT if compute is None else _checked_compute(compute, b)
     if experts is not None:
         return multiply_by_experts(
             a, b, bias, function, experts, trans_a, trans_b, alpha, beta, out, dtype
         )
     packed = None
     if type(b) is PrepackedMatrix:
-        packed, b = b._packed, b._like
+        packed, mode, b = b._packed, b._compute, b._like
     result = _tensorkit.gemm(
-        a, b, packed, bias, function, trans_a, trans_b, alpha, beta, out, dtype, False
+        a, b, packed, bias, function, trans_a, trans_b, alpha, beta, mode, out, dtype, False
     )
     if result is not None:
         return result
 
     (left, right), result_type = float_operands(out, dtype, a=a, b=b)
+    precision.refuse_float64(mode, a=left.dtype, b=right.dtype, the_result=result_type)
     offsets = None if bias is None else float_array("bias", bias)
     alpha, beta = number("alpha", alpha), number("beta", beta)
     left = _transposed("trans_a", trans_a, left)
@@ -118,6 +134,7 @@ def gemm(
             bool(trans_b),
             alpha,
             beta,
+            mode,
             result,
             None,
             True,

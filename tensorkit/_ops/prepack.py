@@ -4,23 +4,19 @@ from typing import Any, Self, final
 
 import numpy as np
 
-from .._args.arrays import FLOAT32, FLOAT64, float_operands, float_result_type
+from .._args import precision
+from .._args.arrays import FLOAT32, FLOAT64, converted, float_operands, float_result_type
 from .._args.foreign import threads_of
 from .._args.formats import Format, block_format, checked_blocks, first_outside, out_of_range
 from .._args.indices import integer_array, packed_indices, require_indices
 from .._args.output import delivered, destination, new_array
-from .._args.scalars import choice, flag
+from .._args.scalars import flag
 from .._args.types import Array, ArrayLike, DType, DTypeLike
 from .._native import _tensorkit
 from .._stored import FORMATS_OF_VERSION_2, Reduced, reduced
 from ..errors import ArgumentError, ShapeError
 
-_COMPUTES = ("int8", "float32")  # tk_compute
-
-
-def _compute_number(compute: str | None) -> int:
-    numbers = {name: number for number, name in enumerate(_COMPUTES)}
-    return 0 if compute is None else choice("compute", compute, numbers)
+_LAST_OF_BOTH_HALVES = np.float16(65280)
 
 
 def _refuse_overflow(b: Array, dtype: DType) -> None:
@@ -34,6 +30,14 @@ def _refuse_overflow(b: Array, dtype: DType) -> None:
         return
     if found := first_outside(b, -most, most, finite_only=True):
         raise ArgumentError(f"b must fit in {dtype}, whose range is about ±{most:.3g}, got {found}")
+
+
+def _ready_to_round(b: Array, dtype: DType) -> Array:
+    """b as `dtype`, with no value that would round to a bfloat16 beyond that type's range."""
+    b = converted(b, dtype)
+    if dtype == np.float16 and (is_high := np.isfinite(b) & (abs(b) > _LAST_OF_BOTH_HALVES)).any():
+        return np.where(is_high, np.copysign(_LAST_OF_BOTH_HALVES, b), b)
+    return b
 
 
 def _require_matrices(name: str, array: Array, *axes: str) -> None:
@@ -67,8 +71,7 @@ class PrepackedMatrix:
         format: str | None = None,
         compute: str | None = None,
     ) -> Self:
-        if format is None and compute is not None:
-            raise ArgumentError(f"compute is for quantised weights, so {compute!r} needs a format")
+        mode = precision.of_floats(compute) if format is None else precision.of_blocks(compute)
         if format is not None and dtype is not None:
             raise ArgumentError("format and dtype each say how to keep b: pass one, got both")
         (given,), packed_type = float_operands(None, dtype, b=b)
@@ -76,12 +79,15 @@ class PrepackedMatrix:
         _require_matrices("b", given, *(("n", "k") if transposes else ("k", "n")))
         matrix = given.swapaxes(-1, -2) if transposes else given
         if format is None:
+            precision.refuse_float64(mode, b=packed_type)
+            if mode == precision.BFLOAT16:
+                matrix = _ready_to_round(matrix, packed_type)
             with threads_of(b):
-                packed = _tensorkit.prepack(matrix, np.empty(0, packed_type), 0, 0)
+                packed = _tensorkit.prepack(matrix, np.empty(0, packed_type), 0, mode)
             assert packed is not None  # only a format has a range
             _refuse_overflow(given, packed_type)
-            return cls._holding(packed, matrix.shape, packed_type)
-        named, mode = block_format(format), _compute_number(compute)
+            return cls._holding(packed, matrix.shape, packed_type, None, mode)
+        named = block_format(format)
         with threads_of(b):
             quantized = _tensorkit.prepack(matrix, np.empty(0, FLOAT32), named.number, mode)
         if quantized is None:
@@ -94,8 +100,8 @@ class PrepackedMatrix:
         packed: _tensorkit.Prepacked,
         shape: tuple[int, ...],
         dtype: DType,
-        format: Format | None = None,
-        compute: int = 0,
+        format: Format | None,
+        compute: int,
     ) -> Self:
         self = super().__new__(cls)
         try:
@@ -108,7 +114,7 @@ class PrepackedMatrix:
     @classmethod
     def _from_blocks(cls, blocks: Any, format: str, compute: str | None, k: Any = None) -> Self:
         """A pickle gives `k`, since its last blocks may be padded."""
-        named, mode = block_format(format), _compute_number(compute)
+        named, mode = block_format(format), precision.of_blocks(compute)
         rows, weights = checked_blocks(blocks, named)
         _require_matrices("blocks", rows, "n", "bytes in a row")
         if k is None:
@@ -128,7 +134,7 @@ class PrepackedMatrix:
 
     @property
     def dtype(self) -> DType:
-        """The type in which the elements are kept; float32 if they are quantised."""
+        """The type that the matrix counts as in a product; float32 if it is quantised."""
         return self._like.dtype
 
     @property
@@ -138,8 +144,8 @@ class PrepackedMatrix:
 
     @property
     def compute(self) -> str | None:
-        """The arithmetic of a quantised matrix, `"int8"` or `"float32"`, or `None` for floats."""
-        return self._format and _COMPUTES[self._compute]
+        """The precision of its products, or `None` for floats that were given none."""
+        return precision.NAMES[self._compute]
 
     @property
     def nbytes(self) -> int:
@@ -198,16 +204,18 @@ class PrepackedMatrix:
         return super().__sizeof__() + self.nbytes
 
     def __repr__(self) -> str:
-        kept = f"format={self.format!r}, compute={self.compute!r}" if self._format else None
-        return f"PrepackedMatrix(shape={self.shape}, {kept or f'dtype={self.dtype}'})"
+        kept = f"format={self.format!r}" if self._format else f"dtype={self.dtype}"
+        compute = f", compute={self.compute!r}" if self.compute else ""
+        return f"PrepackedMatrix(shape={self.shape}, {kept}{compute})"
 
     def __reduce__(self) -> Reduced:
         is_stack = len(self.shape) == 3
         if self._format is None:
-            if is_stack:
-                return reduced("PrepackedMatrix", 3, b=self.to_numpy(), compute=None)
+            if is_stack or self.compute:
+                return reduced("PrepackedMatrix", 3, b=self.to_numpy(), compute=self.compute)
             return reduced("PrepackedMatrix", b=self.to_numpy())
-        version = 3 if is_stack or self.format not in FORMATS_OF_VERSION_2 else 2
+        is_old = self.format in FORMATS_OF_VERSION_2 and self._compute != precision.BFLOAT16
+        version = 2 if is_old and not is_stack else 3
         fields = {"format": self.format, "compute": self.compute, "k": self.shape[-2]}
         return reduced("PrepackedMatrix", version, blocks=self.to_blocks(), **fields)
 
@@ -234,7 +242,8 @@ def prepack(
     format
         In place of `dtype`, one of `quantize`'s formats. Blocks run along k, which may be any size.
     compute
-        With a format, the arithmetic: see `prepack_blocks`.
+        The least precision that products by it need: as for `gemm` or, with a format, as for
+        `prepack_blocks`. `"bfloat16"` keeps two bytes for each float, whatever `dtype` says.
 
     Examples
     --------
@@ -261,7 +270,8 @@ def prepack_blocks(
         As for `quantize`.
     compute
         `"int8"`, the default, rounds `a` to 8 bits with a scale for each 32 values, for speed.
-        `"float32"` multiplies `a` as it is by the dequantised weights.
+        `"float32"` multiplies `a` as it is by the dequantised weights. `"bfloat16"` lets a CPU
+        with such instructions round both to bfloat16.
 
     Examples
     --------

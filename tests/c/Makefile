@@ -25,17 +25,17 @@ $(OUT)/plain/tests/c/sweep/%.o: EXTRA := -march=native -fno-trapping-math
 
 # TSan sees no access wider than 16 bytes, and so has nothing to say of the AVX kernels.
 ifeq ($(shell uname -m),x86_64)
-thread_LEFT_OUT := csrc/targets/avx% csrc/runtime/cpu.c
+thread_LEFT_OUT := csrc/targets/avx% csrc/targets/amx% csrc/runtime/cpu.c
 thread_ADDED := tests/c/plain_cpu.c
 endif
 
 ifeq ($(shell grep -c avx512vl /proc/cpuinfo),0)
-SOURCES := $(filter-out csrc/targets/avx512%,$(SOURCES))
+SOURCES := $(filter-out csrc/targets/avx512% csrc/targets/amx%,$(SOURCES))
 endif
 
 # Kernels that are left out are never picked, and need only their names.
-MISSING = $(filter-out $(shell nm --defined-only -j $^ | grep ^tki_avx), \
-	$(sort $(shell nm -u -j $^ | grep ^tki_avx)))
+MISSING = $(filter-out $(shell nm --defined-only -j $^ | grep '^tki_a[vm]x'), \
+	$(sort $(shell nm -u -j $^ | grep '^tki_a[vm]x')))
 STAND_INS = $(MISSING:%=-Xlinker --defsym=%=tki_portable_f32)
 
 linux_WRAPS := malloc calloc free pthread_create pthread_join pthread_mutex_init pthread_cond_init \

@@ -5,7 +5,8 @@
  * - A score is one FMA chain over the depth, and a segment's weighted sum is one over its keys.
  * - A segment's weights are exp(score - the segment's own largest). They are totalled in one
  * partial sum for each lane, which are added as vec_sum adds them.
- * - Segments are merged in order. One that is hidden from a query changes nothing. */
+ * - Segments are merged in order. One that is hidden from a query changes nothing.
+ * The bfloat16 form has sums and weights of its own, and so serves tiles of every size. */
 #pragma once
 
 #include "../matrix.h"
@@ -37,6 +38,7 @@ typedef struct {
 typedef struct {
     int count;
     tki_matrix k, v; /* as the form takes them */
+    bool has_finite_values;
     /* NULL, or what is added to the scores, in rows of TKI_KEY_SEGMENT. A stride of 0 shares one.
      */
     tki_rows mask;
@@ -58,6 +60,8 @@ typedef struct {
     void (*merge)(const tki_query_tile *tile, const tki_attended *state, const tki_attended *next);
     /* Writes the result. Returns a bit for each row that is not finite. */
     uint64_t (*finish)(const tki_query_tile *tile, const tki_attended *state, char *const *rows);
+    /* NULL, or the bytes of `queries` and of `work` that it needs beyond the usual. */
+    int64_t (*extra_bytes)(int64_t room, int64_t depth, int64_t width, bool of_queries);
 } tki_attention_form;
 
 /* A segment's part of the gradients. Each buffer has a row of TKI_TILE_QUERIES lanes for each key,

@@ -2,7 +2,7 @@
  * transposed in registers, and columns of the values while weighting. Buffers are row-major. */
 #pragma once
 
-#include "steps.h"
+#include "row_major.h"
 #include "../../simd/transpose.h"
 
 enum { FEW_QUERIES = LANES / 2, FEW_AT_ONCE = FEW_QUERIES < 4 ? FEW_QUERIES : 4 };
@@ -194,19 +194,6 @@ INLINE real adjust_row(const tki_query_tile *tile, const tki_key_segment *segmen
     return vec_largest(top);
 }
 
-static void merge_few(const tki_query_tile *tile, const tki_attended *state,
-                      const tki_attended *next) {
-    const int64_t width = whole_vectors(tile->width);
-    const merge_factors all = merge_totals(state, 0, vec_load(next->top), vec_load(next->total));
-    for (int row = 0; row < tile->rows; row++) {
-        const merge_factors factors = {vec_splat(all.old[row]), vec_splat(all.next[row])};
-        real *sums = (real *)state->sums + row * width;
-        const real *more = (const real *)next->sums + row * width;
-        for (int64_t at = 0; at < width; at += LANES)
-            vec_store(sums + at, merged(vec_load(sums + at), vec_load(more + at), factors));
-    }
-}
-
 static void attend_few(const tki_query_tile *tile, const tki_key_segment *segment,
                        const tki_attended *state, bool is_first) {
     _Alignas(vec) real scores[FEW_QUERIES * TKI_KEY_SEGMENT], tops[LANES], totals[LANES];
@@ -236,24 +223,5 @@ static void attend_few(const tki_query_tile *tile, const tki_key_segment *segmen
         weigh_carefully(tile, segment, scores, weights, into->sums);
     else
         multiply_few((few_product){segment, true, weights, tile->width, into->sums}, tile->rows);
-    if (!is_first) merge_few(tile, state, &next);
-}
-
-static uint64_t finish_few(const tki_query_tile *tile, const tki_attended *state,
-                           char *const *rows) {
-    const int64_t width = tile->width;
-    const real restore = tile->careful_scale != 0 ? (real)(1 / tile->careful_scale) : 1;
-    const real *sums = state->sums;
-    uint64_t not_finite = 0;
-    for (int row = 0; row < tile->rows; row++) {
-        const vec total = vec_splat(((const real *)state->total)[row]);
-        vec check = ZERO;
-        for (int64_t at = 0; at < width; at += LANES, sums += LANES) {
-            const vec mean = weighted_mean(vec_load(sums), total) * restore;
-            vec_store_some((real *)rows[row] + at, mean, width - at);
-            check += finiteness(mean);
-        }
-        not_finite |= (uint64_t)(vec_sum(check) != 0) << row;
-    }
-    return not_finite;
+    if (!is_first) merge_rows(tile, state, &next);
 }

@@ -6,7 +6,7 @@
 #include "many_queries.h"
 
 const tki_attention_kernels TARGET_NAME(attention) = {
-    .few = {FEW_QUERIES, 1, true, take_few_queries, attend_few, merge_few, finish_few},
+    .few = {FEW_QUERIES, 1, true, take_few_queries, attend_few, merge_rows, finish_rows},
     .many = {TKI_TILE_QUERIES, STRIP_QUERIES, false, take_many_queries, attend_many, merge_many,
              finish_many},
     .weigh_backward = weigh_backward,

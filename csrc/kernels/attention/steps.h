@@ -62,7 +62,7 @@ INLINE vec weighted_mean(vec sum, vec total) {
 /* 0 for a finite x, and else NaN. */
 INLINE vec finiteness(vec x) { return x * 0; }
 
-static uint64_t clear_not_finite(int rows, int64_t columns, tki_rows values) {
+IGNORED static uint64_t clear_not_finite(int rows, int64_t columns, tki_rows values) {
     vec all = ZERO;
     for (int row = 0; row < rows; row++) {
         vec check = ZERO;
@@ -83,7 +83,7 @@ static uint64_t clear_not_finite(int rows, int64_t columns, tki_rows values) {
 }
 
 /* A sink far above the top makes the total infinite, and so the result 0. */
-static void add_sinks(int rows, const void *sinks, int boost, const tki_attended *state) {
+IGNORED static void add_sinks(int rows, const void *sinks, int boost, const tki_attended *state) {
     const real unit = (real)((uint64_t)1 << boost);
     for (int row = 0; row < rows; row += LANES) {
         real *total = (real *)state->total + row;
@@ -94,12 +94,12 @@ static void add_sinks(int rows, const void *sinks, int boost, const tki_attended
     }
 }
 
-static void mask_from_flags(const uint8_t *restrict flags, void *restrict mask) {
+IGNORED static void mask_from_flags(const uint8_t *restrict flags, void *restrict mask) {
     for (int key = 0; key < TKI_KEY_SEGMENT; key++)
         ((real *)mask)[key] = flags[key] ? 0 : -REAL_INFINITY;
 }
 
-static int count_unmasked(tki_rows mask, int rows, int count) {
+IGNORED static int count_unmasked(tki_rows mask, int rows, int count) {
     for (int key = (count - 1) & -LANES; key >= 0; key -= LANES) {
         vec_mask seen = {0};
         for (int row = 0; row < rows; row++) seen |= vec_load(row_of(mask, row) + key) != HIDDEN;

@@ -10,6 +10,10 @@ typedef struct {
     tk_activation activation;
 } tki_epilogue;
 
+/* A b_type for AVX-512 alone: bfloat16 as the matrix units read it. Each half of a panel's columns
+ * lies by itself, and has a row for every two of b's, with a pair of values in each lane. */
+#define TKI_BF16_PAIRS ((tk_dtype)(TK_BF16 + 1))
+
 /* c = epilogue(a @ b). Each sum is one FMA chain in depth order. */
 typedef struct {
     int64_t rows, columns, depth;

@@ -10,6 +10,8 @@ enum { STEPS_PER_PREFETCH = 4, SHALLOW_DEPTH = 32 };
 /* A short strip waits for b. Half types always lie in panels, which it can fetch ahead. */
 INLINE bool streams_b(int rows, tk_dtype type) { return rows <= 4 && type != REAL_TYPE; }
 
+#define READS_PAIRS (REAL_BITS == 32 && VECTOR_BYTES == 64)
+
 /* The lines that a round may prefetch: a quarter of those it reads, if it has loads to spare. */
 INLINE int most_lines(int rows) { return rows > 4 && VECTOR_BYTES >= 64 ? TILE_VECTORS : 1; }
 
@@ -64,10 +66,21 @@ typedef struct {
     int64_t a_row, a_depth, b_panel, b_depth;
 } cursor;
 
-INLINE void multiply_step(cursor *at, int rows, int vectors, tk_dtype type,
+INLINE vec load_from_pairs(const cursor *at, int v, bool is_odd) {
+    const char *from = at->b + v / 2 * (at->b_panel / 2) + v % 2 * VECTOR_BYTES;
+    const vec_bits pairs = (vec_bits)vec_load((const real *)from);
+    if (!is_odd) prefetch_stream(from, 0);
+    return (vec)(is_odd ? pairs & 0xffff0000u : pairs << 16);
+}
+
+INLINE void multiply_step(cursor *at, int rows, int vectors, tk_dtype type, bool is_odd,
                           vec sums[BUSY_SUMS][TILE_ROWS]) {
     vec b[BUSY_SUMS];
     UNROLL for (int v = 0; v < vectors; v++) {
+        if (type == TKI_BF16_PAIRS) {
+            b[v] = load_from_pairs(at, v, is_odd);
+            continue;
+        }
         int in_panel = v % TILE_VECTORS * LANES * tki_type_size(type);
         const char *from = at->b + v / TILE_VECTORS * at->b_panel + in_panel;
         b[v] = vec_load_as(type, from);
@@ -83,7 +96,7 @@ INLINE void multiply_step(cursor *at, int rows, int vectors, tk_dtype type,
         at->a[i] += at->a_depth;
         __asm__("" : "+r"(at->a[i]));
     }
-    at->b += at->b_depth;
+    if (type != TKI_BF16_PAIRS || is_odd) at->b += at->b_depth;
     __asm__("" : "+r"(at->b));
     if (TKI_X86) __asm__ volatile("" : "+r"(at->a_row));
 }
@@ -159,11 +172,11 @@ INLINE void multiply_tile(const tki_product *restrict p, strip *s, cursor at, in
         }
         prefetch_far(at.a[0], next_a);
         UNROLL for (int step = 0; step < STEPS_PER_PREFETCH; step++) {
-            multiply_step(&at, rows, vectors, type, sums);
+            multiply_step(&at, rows, vectors, type, step % 2, sums);
         }
     }
     NO_UNROLL for (int steps = depth % STEPS_PER_PREFETCH; steps > 0; steps--) {
-        multiply_step(&at, rows, vectors, type, sums);
+        multiply_step(&at, rows, vectors, type, (depth - steps) % 2, sums);
     }
     /* Hides p, or the epilogue's constants are loaded early, and take registers from the sums. */
     const tki_product *late = p;
@@ -220,6 +233,8 @@ INLINE const char *multiply_any_type(const tki_product *restrict p, int64_t top,
         return multiply_strips(p, top, bottom, upcoming, rows, TK_F16);
     if (REAL_BITS == 32 && p->b_type == TK_BF16)
         return multiply_strips(p, top, bottom, upcoming, rows, TK_BF16);
+    if (READS_PAIRS && p->b_type == TKI_BF16_PAIRS)
+        return multiply_strips(p, top, bottom, upcoming, rows, TKI_BF16_PAIRS);
     return multiply_strips(p, top, bottom, upcoming, rows, REAL_TYPE);
 }
 

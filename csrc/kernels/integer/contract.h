@@ -25,7 +25,7 @@ typedef struct {
 } tki_integer_product;
 
 typedef struct {
-    int (*slots)(void); /* how many tki_spans in a row hold one span */
+    int (*slots)(void); /* how many tki_spans in a row hold one span; 0 if it has no kernel here */
     /* Rounds `count` values into spans that are `stride` slots apart. The last is padded with
      * zeros. */
     void (*round_row)(int64_t count, const float *x, tki_span *spans, int64_t stride);

@@ -61,6 +61,16 @@ INLINE void decode_spans(decoder f, const char *units, int spans, char *restrict
     }
 }
 
+/* Clang learns a decoder's functions only after its inlining, so it needs a second level. */
+#define DEFINE_DECODE(name)                                                                        \
+    INLINE void name##_decode_inline(const char *units, int spans, char *restrict decoded) {       \
+        decode_spans(name##_DECODER, units, spans, decoded);                                       \
+    }                                                                                              \
+    __attribute__((flatten)) static void name##_decode(const char *units, int spans,               \
+                                                       char *restrict decoded) {                   \
+        name##_decode_inline(units, spans, decoded);                                               \
+    }
+
 /* A format, for the loops that are compiled once for all. */
 typedef struct {
     void (*decode_spans)(const char *units, int spans, char *restrict decoded);

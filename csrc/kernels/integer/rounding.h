@@ -32,18 +32,6 @@ INLINE span_kind span_kind_of(decoder f) {
 
 enum { SPAN_VECTORS = TKI_SPAN / LANES };
 
-/* Lane i of the result is the sum, or the largest, of the lanes of x[i]. */
-INLINE vec reduce_each(vec x[LANES], bool to_largest) {
-    UNROLL for (int round = 0; round < __builtin_ctz(LANES); round++) {
-        UNROLL for (int i = 0; i < LANES; i += 2 << round) {
-            vec even = x[i], odd = x[i + (1 << round)];
-            deal_lanes(1 << round, &even, &odd);
-            x[i] = to_largest ? vec_at_least(even, odd) : even + odd;
-        }
-    }
-    return x[0];
-}
-
 INLINE vec largest_in_span(const real *x) {
     UNROLL for (int v = 0; v < SPAN_VECTORS; v++) prefetch_stream(x, v);
     vec largest = vec_abs(vec_load(x));

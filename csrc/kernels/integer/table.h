@@ -3,19 +3,13 @@
 #include "../formats/all.h"
 #include "multiply.h"
 
-/* The INLINE functions are a second level for Clang, as in multiply.h. */
+/* The INLINE function is a second level for Clang, as in multiply.h. */
 #define DEFINE_LOOPS(name, ...)                                                                    \
     static int name##_slots(void) { return slots_of(name##_DECODER); }                             \
     static void name##_round_row(int64_t count, const float *x, tki_span *spans, int64_t stride) { \
         round_row(span_kind_of(name##_DECODER), count, x, spans, stride);                          \
     }                                                                                              \
-    INLINE void name##_decode_inline(const char *units, int spans, char *restrict decoded) {       \
-        decode_spans(name##_DECODER, units, spans, decoded);                                       \
-    }                                                                                              \
-    __attribute__((flatten)) static void name##_decode(const char *units, int spans,               \
-                                                       char *restrict decoded) {                   \
-        name##_decode_inline(units, spans, decoded);                                               \
-    }                                                                                              \
+    DEFINE_DECODE(name)                                                                            \
     INLINE void name##_multiply_panel(const panel_decoder *panels,                                 \
                                       const tki_integer_product *restrict p, int64_t panel) {      \
         multiply_panel(name##_DECODER, panels, p, panel);                                          \

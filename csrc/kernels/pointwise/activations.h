@@ -167,7 +167,7 @@ NOINLINE void activate_with_wide_parameter(const tki_pointwise *o, tk_activation
         }
 }
 
-__attribute__((flatten, noinline)) static void
+__attribute__((flatten)) NOINLINE void
 activate(const tki_pointwise *operands, tk_activation activation, tki_activation_part part) {
     if (REAL_BITS == 32 && ACTIVATIONS[activation.kind].has_parameter &&
         !tki_fits_float32(activation.parameter)) {

@@ -67,6 +67,12 @@ static void draw_attention(call *c) {
     add_heads(c, OUT, "out", OUTPUT, n[HEADS], n[QUERIES], n[DV]);
 }
 
+static void draw_bfloat16(call *c) { c->is_narrow = true, draw_attention(c); }
+
+static tk_compute compute_of(const call *c) {
+    return c->is_narrow ? TK_COMPUTE_BFLOAT16 : TK_COMPUTE_FLOAT32;
+}
+
 static void draw_backward(call *c) {
     const int64_t *n = c->integers;
     draw_inputs(c, 0);
@@ -200,7 +206,8 @@ static void predict_rows(call *c, void (*predict)(call *, int64_t, int64_t, int6
     free(scores);
     for (int i = OUT; i <= DVALUES; i++)
         if (c->arrays[i].flags & OUTPUT)
-            bound_sums(&c->arrays[i], epsilon_of(c, ~(1u << MASK | 1u << SINKS)), 64);
+            bound_rounded_sums(&c->arrays[i], epsilon_of(c, ~(1u << MASK | 1u << SINKS)), 64,
+                               compute_of(c));
 }
 
 static void predict_attention(call *c) { predict_rows(c, predict_row); }
@@ -224,12 +231,12 @@ static tk_status run_attention(const call *c, tk_context *ctx) {
                                       (tk_mask_kind)n[MASK_KIND], mask_of(c)};
     const tk_attention_options *options =
         n[CAUSAL] || n[WINDOW] || c->parameter || n[MASK_KIND] ? &all : NULL;
-    const tk_attention_extras extras = {PACKED(c->arrays[SINKS]), TK_COMPUTE_FLOAT32};
+    const tk_attention_extras extras = {PACKED(c->arrays[SINKS]), compute_of(c)};
     if (c->arrays[DQ].name)
         return tk_attention_backward(
             ctx, SIZES(n), c->alpha, input(c, OUT), input(c, Q), input(c, K), input(c, V), options,
             extras.sinks ? &extras : NULL, output(c, DQ), output(c, DK), output(c, DVALUES));
-    if (c->arrays[SINKS].name)
+    if (c->arrays[SINKS].name || c->is_narrow)
         return tk_attention_with(ctx, SIZES(n), c->alpha, input(c, Q), input(c, K), input(c, V),
                                  options, &extras, output(c, OUT));
     return tk_attention(ctx, SIZES(n), c->alpha, input(c, Q), input(c, K), input(c, V), options,
@@ -238,4 +245,6 @@ static tk_status run_attention(const call *c, tk_context *ctx) {
 
 const operation ATTENTION = {"attention", draw_attention, predict_attention, run_attention};
 const operation ATTENTION_BACKWARD = {"attention_backward", draw_backward, predict_backward,
+                                      run_attention};
+const operation ATTENTION_BFLOAT16 = {"attention_bfloat16", draw_bfloat16, predict_attention,
                                       run_attention};

@@ -43,6 +43,10 @@ const operation *const OPERATIONS[NUM_OPERATIONS] = {
     &GEMM_EXPERTS,
     &GEMM_TRANSPOSED,
     &TAKE,
+    &GEMM_WITH,
+    &GEMM_PREPACKED_WITH,
+    &GEMM_BLOCKS_BFLOAT16,
+    &ATTENTION_BFLOAT16,
 };
 
 static int64_t offset_of(const array *a, int64_t row, int64_t column) {

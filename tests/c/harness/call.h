@@ -81,6 +81,7 @@ struct call {
     call_shape shape;
     bool specials, too_large;
     int64_t usual_type; /* most calls have one type throughout; -1 mixes them */
+    bool is_narrow;     /* no array is float64 */
     bool splits_rows;   /* asks for the same result from several calls, where that is promised */
 
     int64_t integers[MAX_INTEGERS], kind;
@@ -100,7 +101,9 @@ extern const operation QUANTIZE, DEQUANTIZE, GEMM_BLOCKS, GEMM_QUANTIZED;
 extern const operation GATED_BACKWARD, SOFTMAX_BACKWARD, RMS_NORM_BACKWARD, LAYER_NORM_BACKWARD,
     CROSS_ENTROPY, ATTENTION_BACKWARD, GEMM_EXPERTS, GEMM_TRANSPOSED, TAKE;
 
-enum { NUM_OPERATIONS = 36 };
+extern const operation GEMM_WITH, GEMM_PREPACKED_WITH, GEMM_BLOCKS_BFLOAT16, ATTENTION_BFLOAT16;
+
+enum { NUM_OPERATIONS = 40 };
 extern const operation *const OPERATIONS[NUM_OPERATIONS];
 
 /* ---- drawing.c: the parts that operations are drawn from ---- */
@@ -149,6 +152,8 @@ static inline void add_product(array *out, int64_t at, double term) {
 }
 
 void bound_sums(array *out, double epsilon, int64_t terms);
+/* The same with what a `compute` may add, as a share of the terms' sizes. */
+void bound_rounded_sums(array *out, double epsilon, int64_t terms, tk_compute compute);
 void add_previous(const call *c, array *out);
 void apply_activation(const call *c, array *out, double epsilon);
 

@@ -84,7 +84,8 @@ double draw_scale(call *c) {
 }
 
 element draw_type(call *c) {
-    return (element)(c->usual_type >= 0 ? c->usual_type : draw(c->source, 4));
+    const element type = (element)(c->usual_type >= 0 ? c->usual_type : draw(c->source, 4));
+    return c->is_narrow && type == F64 ? F32 : type;
 }
 
 static void fill_floats(call *c, array *a) {
@@ -153,9 +154,16 @@ double epsilon_of(const call *c, unsigned arrays) {
 }
 
 /* Rounding errors have random signs, so they grow as the root of the number of terms. */
-void bound_sums(array *out, double epsilon, int64_t terms) {
-    const double scale = epsilon * (4 + sqrt((double)terms));
+void bound_rounded_sums(array *out, double epsilon, int64_t terms, tk_compute compute) {
+    const double rounding = compute == TK_COMPUTE_BFLOAT16     ? 0x1p-6
+                            : compute == TK_COMPUTE_BFLOAT16X3 ? 0x1p-14
+                                                               : 0;
+    const double scale = epsilon * (4 + sqrt((double)terms)) + rounding;
     for (int64_t i = 0; i < out->count; i++) out->tolerance[i] = out->tolerance[i] * scale + 1e-30;
+}
+
+void bound_sums(array *out, double epsilon, int64_t terms) {
+    bound_rounded_sums(out, epsilon, terms, TK_COMPUTE_FLOAT32);
 }
 
 void add_previous(const call *c, array *out) {

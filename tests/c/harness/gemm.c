@@ -1,10 +1,29 @@
-/* tk_gemm, and tk_prepack with tk_gemm_prepacked. */
+/* tk_gemm, and tk_prepack with tk_gemm_prepacked; and both with a `compute`. */
 #include <float.h>
 
 #include "call.h"
 
-enum { M, N, K, TRANS_A, TRANS_B, TYPE_PACKED };
+enum { M, N, K, TRANS_A, TRANS_B, TYPE_PACKED, COMPUTE };
 enum { A, B, C, BIAS };
+
+static void draw_compute(call *c) {
+    c->is_narrow = true;
+    c->integers[COMPUTE] = TK_COMPUTE_FLOAT32 + draw(c->source, TK_COMPUTE_DEFAULT);
+    refuse_integer(c, "int8 on floats", &c->integers[COMPUTE], TK_COMPUTE_INT8, TK_ERR_ARGUMENT);
+    refuse_integer(c, "an unknown compute", &c->integers[COMPUTE], TK_COMPUTE_DEFAULT + 1,
+                   TK_ERR_ARGUMENT);
+}
+
+/* The matrix units leave thin matrices alone, and small ones too unless they are prepacked. */
+static void grow_for_matrix_units(call *c, bool is_prepacked) {
+    int64_t *size = c->integers;
+    if (c->shape == SMALL && !one_in(c->source, 4))
+        size[K] = 32 + size[K] % 600, size[N] = 16 + size[N] % 100, size[M] %= 70;
+    if (c->shape != LARGE || is_prepacked) return;
+    const bool needs_most = size[COMPUTE] == TK_COMPUTE_BFLOAT16X6;
+    size[M] = (needs_most ? 512 : 160) + draw(c->source, 40);
+    size[N] = 256 + draw(c->source, 40), size[K] = 128 + draw(c->source, 40);
+}
 
 static void draw_product(call *c, int b_flags) {
     draw_sizes(c, M, 3, 60000, 4000000);
@@ -12,6 +31,7 @@ static void draw_product(call *c, int b_flags) {
     /* These keep the arrays of a thin product small. */
     for (int i = M; c->shape == LARGE && i <= K; i++)
         while (size[i] * size[(i + 1) % 3] > 600000) size[size[i] > 1000 ? i : (i + 1) % 3] /= 2;
+    if (c->is_narrow) grow_for_matrix_units(c, b_flags & COPIED);
     const int64_t m = size[M], n = size[N], k = size[K];
     const bool trans_a = draw_enum(c, TRANS_A, 2, TK_ERR_ARGUMENT);
     const bool trans_b = draw_enum(c, TRANS_B, 2, TK_ERR_ARGUMENT);
@@ -41,7 +61,7 @@ static void predict_product(call *c, element type_b) {
     for (int64_t i = 0; bias->name && i < out->count; i++) add_product(out, i, bias->values[i % n]);
     add_previous(c, out);
     const double epsilon = type_b == F64 ? DBL_EPSILON : epsilon_of(c, 1 << A | 1 << C);
-    bound_sums(out, epsilon, k);
+    bound_rounded_sums(out, epsilon, k, (tk_compute)c->integers[COMPUTE]);
     apply_activation(c, out, epsilon);
 }
 
@@ -56,11 +76,25 @@ static tk_status run_gemm(const call *c, tk_context *ctx) {
                    activation_of(c));
 }
 
+static void draw_gemm_with(call *c) { draw_compute(c), draw_gemm(c); }
+
+static tk_status run_gemm_with(const call *c, tk_context *ctx) {
+    const int64_t *i = c->integers;
+    const array *a = c->arrays;
+    return tk_gemm_with(ctx, (tk_compute)i[COMPUTE], (tk_trans)i[TRANS_A], (tk_trans)i[TRANS_B], 1,
+                        i[M], i[N], i[K], c->alpha, MATRIX(a[A]), 0, MATRIX(a[B]), 0, c->beta,
+                        MATRIX(a[C]), 0, a[BIAS].data, (tk_dtype)a[C].type, activation_of(c));
+}
+
 static void draw_prepacked(call *c) {
     draw_product(c, COPIED);
     draw_enum(c, TYPE_PACKED, 4, TK_ERR_DTYPE);
     if (!one_in(c->source, 2)) c->integers[TYPE_PACKED] = c->arrays[B].element;
+    if (c->is_narrow && c->integers[TYPE_PACKED] == F64) c->integers[TYPE_PACKED] = BF16;
+    if (c->integers[COMPUTE] == TK_COMPUTE_BFLOAT16) c->integers[TYPE_PACKED] = F32;
 }
+
+static void draw_prepacked_with(call *c) { draw_compute(c), draw_prepacked(c); }
 
 static void predict_prepacked(call *c) { predict_product(c, (element)c->integers[TYPE_PACKED]); }
 
@@ -79,8 +113,12 @@ static tk_status multiply_rows(const call *c, tk_context *ctx, const tk_prepacke
 static tk_status run_prepacked(const call *c, tk_context *ctx) {
     const int64_t *i = c->integers;
     tk_prepacked *b = NULL;
-    tk_status status = tk_prepack(ctx, (tk_trans)i[TRANS_B], i[K], i[N], MATRIX(c->arrays[B]),
-                                  (tk_dtype)i[TYPE_PACKED], &b);
+    const tk_trans trans = (tk_trans)i[TRANS_B];
+    const tk_dtype type = (tk_dtype)i[TYPE_PACKED];
+    tk_status status = c->is_narrow
+                           ? tk_prepack_with(ctx, (tk_compute)i[COMPUTE], trans, i[K], i[N],
+                                             MATRIX(c->arrays[B]), type, &b)
+                           : tk_prepack(ctx, trans, i[K], i[N], MATRIX(c->arrays[B]), type, &b);
     CHECK((status == TK_OK) == (b != NULL));
     /* Split, the rows go 1, 2, 4, ... at a time, and the last call takes the rest. */
     const bool splits = c->splits_rows && c->arrays[A].count && c->arrays[C].count;
@@ -95,3 +133,6 @@ static tk_status run_prepacked(const call *c, tk_context *ctx) {
 const operation GEMM = {"gemm", draw_gemm, predict_gemm, run_gemm};
 const operation GEMM_PREPACKED = {"gemm_prepacked", draw_prepacked, predict_prepacked,
                                   run_prepacked};
+const operation GEMM_WITH = {"gemm_with", draw_gemm_with, predict_gemm, run_gemm_with};
+const operation GEMM_PREPACKED_WITH = {"gemm_prepacked_with", draw_prepacked_with,
+                                       predict_prepacked, run_prepacked};

@@ -210,6 +210,7 @@ static void draw_product(call *c, bool of_blocks) {
     draw_format_and_sizes(c, M, of_blocks);
     const int64_t m = c->integers[M], n = c->integers[N], k = c->integers[K];
     draw_enum(c, COMPUTE, 2, TK_ERR_ARGUMENT);
+    if (c->is_narrow) c->integers[COMPUTE] = TK_COMPUTE_BFLOAT16;
     c->alpha = draw_scale(c);
     c->beta = one_in(c->source, 2) ? draw_scale(c) : 0;
     draw_activation(c);
@@ -270,7 +271,7 @@ static void predict_product(call *c) {
     for (int64_t i = 0; bias->name && i < out->count; i++) add_product(out, i, bias->values[i % n]);
     add_previous(c, out);
     const double epsilon = rounds ? FLT_EPSILON : epsilon_of(c, 1 << A | 1 << C);
-    bound_sums(out, epsilon, k);
+    bound_rounded_sums(out, epsilon, k, (tk_compute)c->integers[COMPUTE]);
     apply_activation(c, out, epsilon);
 }
 
@@ -296,6 +297,7 @@ static tk_status run_product(const call *c, tk_context *ctx) {
 }
 
 static void draw_blocks_product(call *c) { draw_product(c, true); }
+static void draw_bfloat16_product(call *c) { c->is_narrow = true, draw_product(c, true); }
 static void draw_quantized_product(call *c) { draw_product(c, false); }
 
 const operation QUANTIZE = {"quantize", draw_quantize, predict_quantize, run_quantize};
@@ -303,3 +305,5 @@ const operation DEQUANTIZE = {"dequantize", draw_dequantize, predict_dequantize,
 const operation GEMM_BLOCKS = {"gemm_blocks", draw_blocks_product, predict_product, run_product};
 const operation GEMM_QUANTIZED = {"gemm_quantized", draw_quantized_product, predict_product,
                                   run_product};
+const operation GEMM_BLOCKS_BFLOAT16 = {"gemm_blocks_bfloat16", draw_bfloat16_product,
+                                        predict_product, run_product};

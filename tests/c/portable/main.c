@@ -1,4 +1,4 @@
-/* Tests the public C API on every instruction set that the CPU has, with its feature
+/* Tests the public C API on every instruction set that the CPU has, with all its features
  * for the integer kernels in every other call.
  *
  *     cc -O2 -ffp-contract=off -Icsrc SOURCES -lm -pthread -o portable
@@ -28,7 +28,8 @@ static void check_drawn_calls(const operation *op, call_shape shape, int count) 
         const char *isa;
         for (int index = 0; (isa = tk_private_available_isa(index)); index++) {
             CHECK(tk_private_select_isa(isa) == TK_OK && strcmp(tk_isa(), isa) == 0);
-            if (i % 2) tk_private_drop_feature();
+            for (int dropped = 0; i % 2 && dropped <= i / 2 % 2; dropped++)
+                tk_private_drop_feature();
             if (shape == FULL)
                 check_mistakes(c, &space);
             else

@@ -15,7 +15,7 @@
 #include "../harness/check.h"
 #include "../harness/formulas.h"
 
-enum { BLOCK = 1024, NUM_BLOCKS = 1 << 22, BATCH = 64, MOST_ISAS = 4 };
+enum { BLOCK = 1024, NUM_BLOCKS = 1 << 22, BATCH = 64, MOST_ISAS = 5 };
 
 /* What the screen may miss, in the units of the bound. */
 static const double RESOLUTION = 0.002;
