@@ -24,7 +24,7 @@ def compiled(source: Path, *flags: str) -> ctypes.CDLL:
 
 @cache
 def _loops() -> ctypes.CDLL:
-    width = {"avx512": 64, "avx2": 32}.get(tk.runtime_info()["isa"], 16)
+    width = {"portable": 16, "neon": 16, "avx2": 32}.get(tk.runtime_info()["isa"], 64)
     flags = ["-O3", "-march=native", "-ffp-contract=fast", f"-DVECTOR_BYTES={width}"]
     loops = compiled(Path(__file__).with_suffix(".c"), *flags)
 

@@ -38,6 +38,16 @@ def test_at_once_in_chunks_and_token_by_token(isa, dtype, cache, group, d, optio
         assert_same_bits(in_chunks(q, k, v, edges, **options), want)
 
 
+@pytest.mark.parametrize("cache", [F32, BF16], ids=str)
+@pytest.mark.parametrize(("group", "d"), [(1, 64), (7, 20)])
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_in_bfloat16(isa, cache, group, d, options):
+    q, (k, v) = random((group, TOKENS, d), seed=1, scale=3), random((2, 1, TOKENS, d), cache, 2)
+    want = tk.attention(q, k, v, causal=True, compute="bfloat16", **options)
+    for edges in range(TOKENS + 1), [0, 2, 17, 34, 63, 65, 129, TOKENS]:
+        assert_same_bits(in_chunks(q, k, v, edges, compute="bfloat16", **options), want)
+
+
 def test_with_a_mask_of_its_own_for_each_head(isa):
     q, (k, v) = random((4, TOKENS, 16), seed=1), random((2, 2, TOKENS, 16), seed=2)
     noise = random((4, TOKENS, TOKENS), seed=3)
@@ -48,12 +58,13 @@ def test_with_a_mask_of_its_own_for_each_head(isa):
 
 @pytest.mark.parametrize("group", [3, 20])
 @pytest.mark.parametrize("window", [None, 1500])
-def test_when_threads_share_out_the_keys(isa, group, window):
+@pytest.mark.parametrize("compute", [None, "bfloat16"])
+def test_when_threads_share_out_the_keys(isa, group, window, compute):
     q, (k, v) = random((group, 70, 64), seed=1), random((2, 1, 3000, 64), seed=2)
     mask = np.arange(3000) % 1000 > 200
-    want = tk.attention(q, k, v, mask, causal=True, window=window)[:, -1:]
+    want = tk.attention(q, k, v, mask, causal=True, window=window, compute=compute)[:, -1:]
     got = on_any_thread_count(
-        lambda: tk.attention(q[:, -1:], k, v, mask, causal=True, window=window)
+        lambda: tk.attention(q[:, -1:], k, v, mask, causal=True, window=window, compute=compute)
     )
     assert_same_bits(got, want)
 

@@ -49,6 +49,8 @@ int main(void) {
     tk_set_num_threads(1);
     for (int index = 0; tk_private_available_isa(index); index++) {
         tk_private_select_isa(tk_private_available_isa(index));
+        /* These two add no vector kernel for integers, and a step would save all the tiles. */
+        if (strcmp(tk_isa(), "amx") == 0 || strcmp(tk_isa(), "avx512_bf16") == 0) continue;
         do {
             for (tk_format format = 1; tk_private_format(format); format++) {
                 report(format, 1);

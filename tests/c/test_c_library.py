@@ -47,8 +47,9 @@ def test_the_integer_kernels_are_inlined_and_vectorised(tmp_path):
     run = built_and_run([TESTS / "c" / "count_instructions.c"], tmp_path)
     assert run.returncode == 0, run.stderr
     lines = [line.split() for line in run.stdout.splitlines()]
+    isas = set(tk.runtime_info()["available_isas"]) - {"amx", "avx512_bf16"}
     assert {(isa, format) for isa, _, format, *_ in lines} == {
-        (isa, format) for isa in tk.runtime_info()["available_isas"] for format in BLOCKS
+        (isa, format) for isa in isas for format in BLOCKS
     }
     for isa, feature, format, rows, count in lines:
         limit = {"avx512": 1, "avx2": 2, "portable": 8}[isa] * (

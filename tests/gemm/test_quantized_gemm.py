@@ -44,7 +44,7 @@ def kernels_of_this_cpu():
     info, found = tk.runtime_info(), []
     for name in info["available_isas"]:
         _tensorkit.select_isa(name)
-        found += [(name, False)] + [(name, True)] * len(_tensorkit.features())
+        found += [(name, False)] + [(name, True)] * bool(_tensorkit.features())
     _tensorkit.select_isa(info["isa"])
     return found
 
@@ -53,7 +53,8 @@ def kernels_of_this_cpu():
 def any_kernels(request):
     before, (name, is_plain) = tk.runtime_info()["isa"], request.param
     _tensorkit.select_isa(name)
-    assert not is_plain or _tensorkit.drop_feature()
+    while is_plain and _tensorkit.drop_feature():
+        pass
     yield
     _tensorkit.select_isa(before)
 
@@ -145,12 +146,13 @@ def test_a_panel_decoded_for_many_rows_gives_each_its_own_bits(any_kernels, form
 @each_format
 def test_the_bits_do_not_depend_on_the_feature(isa, format):
     blocks = random_blocks((70, 5), format)
-    a = random((11, 5 * BLOCKS[format][0]))
+    a = random((23, 5 * BLOCKS[format][0]))
     with_it = tk.gemm(a, tk.prepack_blocks(blocks, format))
-    if not _tensorkit.drop_feature():
+    if not _tensorkit.features():
         pytest.skip("there is no feature to go without")
+    while _tensorkit.drop_feature():
+        assert_same_bits(tk.gemm(a, tk.prepack_blocks(blocks, format)), with_it)
     assert tk.runtime_info()["features"] == []
-    assert_same_bits(tk.gemm(a, tk.prepack_blocks(blocks, format)), with_it)
 
 
 @each_format

@@ -11,7 +11,9 @@ from packaging_support import ROOT, posix_only, run, tool
 CSRC = ROOT / "csrc"
 
 
-NOT_HERE = "neon" if platform.machine() == "x86_64" else "avx"  # such targets compile to nothing
+NOT_HERE = (
+    "n" if platform.machine() == "x86_64" else "a"
+)  # neon; avx and amx: they compile to nothing
 HEADERS = sorted(path.relative_to(CSRC).as_posix() for path in CSRC.glob("kernels/**/*.h"))
 
 
@@ -30,7 +32,10 @@ def reaches(path, header):
 @pytest.mark.parametrize("header", HEADERS)
 def test_a_kernel_header_compiles_alone(header, tmp_path):
     """In place of the kernels of the first target that uses it, which says what a vector is."""
-    targets = sorted(CSRC.glob("targets/*_*.c"), key=lambda path: (NOT_HERE in path.name, path))
+    targets = sorted(
+        CSRC.glob("targets/*_*.c"),
+        key=lambda path: (path.name[0] == NOT_HERE, path.name[:3] == "amx", path),
+    )
     target = next(path for path in targets if reaches(path, CSRC / header))
     text = target.read_text(encoding="utf-8")
     text, count = re.subn(r'"\.\./kernels/.*"', f'"../{header}"', text)

@@ -17,14 +17,13 @@ def test_runtime_info(isa):
     tk.set_num_threads(np.int64(3))
     assert tk.get_num_threads() == 3
     info = tk.runtime_info()
-    assert info.pop("features") in (
-        [],
-        *([["dotprod" if isa == "neon" else "vnni"]] * (isa != "portable")),
-    )
+    best = {"portable": [], "neon": ["i8mm", "dotprod"]}.get(isa, ["vnni"])
+    assert info.pop("features") in (best, best[1:], [])
+    best_first = ("amx", "avx512_bf16", "avx512", "avx2", "neon")
     assert info == {
         "version": tk.__version__,
         "isa": isa,
-        "available_isas": [n for n in ("avx512", "avx2", "neon") if n in ISAS] + ["portable"],
+        "available_isas": [n for n in best_first if n in ISAS] + ["portable"],
         "num_threads": 3,
     }
 

@@ -4,6 +4,7 @@
 
 void check_fixed_cases(void);
 void check_messages(void);
+void check_precision(void);
 void check_small_stack(void);
 
 #endif

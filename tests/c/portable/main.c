@@ -65,6 +65,7 @@ int main(int argc, char **argv) {
     }
     check_fixed_cases();
     check_messages();
+    check_precision();
     check_small_stack();
 
     for (int i = 0; i < COUNT_OF(THREADS); i++) tk_context_destroy(contexts[i]);
