@@ -22,6 +22,7 @@ import minilm_cases
 import neighbours
 import peers
 import pointwise_cases
+import precision_cases
 import quantized_cases
 import report
 import row_cases
@@ -55,6 +56,12 @@ def families(cora: Path | None) -> list[Family]:
         Family("dense layer", gemm_cases.layers),
         Family("half weights", gemm_cases.half_weights),
         Family("quantised layer", quantized_cases.layers),
+        Family("units: bfloat16 layer", precision_cases.bfloat16_layers),
+        Family("units: six products", partial(precision_cases.split_layers, "bfloat16x6")),
+        Family("units: three products", partial(precision_cases.split_layers, "bfloat16x3")),
+        Family("units: blocks in int8", partial(precision_cases.quantised_layers, "int8")),
+        Family("units: blocks in bfloat16", partial(precision_cases.quantised_layers, "bfloat16")),
+        Family("units: bfloat16 attention", precision_cases.bfloat16_attention),
         Family("experts", expert_cases.stacks),
         Family("small calls", gemm_cases.small_calls),
         Family("activations", pointwise_cases.activations),
