@@ -28,7 +28,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TENSORKIT_VERSION "0.2.0"
+#define TENSORKIT_VERSION "0.3.0"
 #define TK_MAX_RANK 64
 
 /* The build defines TK_BUILD_SHARED for the shared library itself. Users define nothing. */

@@ -195,14 +195,15 @@ def test_blocks_in_bfloat16(isa, format):
 
 
 @each_format
-@pytest.mark.parametrize("rows", [1, 7, 13, 16, 38, 45])
-def test_int8_has_the_same_bits_on_the_matrix_units(isa, format, rows):
-    if isa not in UNITS["bfloat16"]:
-        pytest.skip("this instruction set is the one to compare with")
-    a, blocks = random((rows, 1280)), random_blocks((70, 1280 // BLOCKS[format][0]), format)
-    got = tk.gemm(a, tk.prepack_blocks(blocks, format))
+@pytest.mark.parametrize("isa", ["amx"], indirect=True)
+@pytest.mark.skipif("amx" not in tk.runtime_info()["available_isas"], reason="needs AMX")
+def test_int8_has_the_same_bits_on_amx(isa, format):
+    a, blocks = random((45, 1280)), random_blocks((70, 1280 // BLOCKS[format][0]), format)
+    on_tiles = tk.prepack_blocks(blocks, format)
     _tensorkit.select_isa("avx512")
-    np.testing.assert_array_equal(got, tk.gemm(a, tk.prepack_blocks(blocks, format)))
+    want = tk.gemm(a, tk.prepack_blocks(blocks, format))
+    for rows in 1, 7, 13, 16, 38, 45:
+        np.testing.assert_array_equal(tk.gemm(a[:rows], on_tiles), want[:rows])
 
 
 @each_rounding

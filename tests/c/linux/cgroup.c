@@ -1,6 +1,7 @@
-/* The CPU quota, read from made-up /proc and /sys trees. */
+/* The CPU quota and the count of cores, read from made-up /proc and /sys trees. */
 #define _GNU_SOURCE
 #include <ftw.h>
+#include <runtime/affinity.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -115,8 +116,25 @@ static void check_tree(const tree *t) {
     nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
+/* With no topology each allowed CPU counts, and siblings count once. */
+static void check_cores(void) {
+    char root[] = "/tmp/tensorkit-cores-XXXXXX", name[100];
+    cpu_set_t allowed;
+    must_have(mkdtemp(root));
+    CHECK(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
+    CHECK(tki_count_cores(root) == CPU_COUNT(&allowed));
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        snprintf(name, sizeof name, "sys/devices/system/cpu/cpu%d/topology/thread_siblings_list",
+                 cpu);
+        if (CPU_ISSET(cpu, &allowed)) write_file(root, name, cpu % 2 ? "0-1023\n" : "0,1023\n");
+    }
+    CHECK(tki_count_cores(root) == 1);
+    nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
 void check_cgroup(int scale) {
     (void)scale;
+    check_cores();
     for (int i = 0; i < COUNT_OF(TREES); i++) check_tree(&TREES[i]);
 
     /* An overlay with many layers has a line longer than any path. */

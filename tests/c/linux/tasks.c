@@ -3,7 +3,6 @@
  * The tasks run one at a time, and each is weighed by how often its kernels touch memory, which
  * ASan lets us count. They are then dealt to 64 imaginary threads, each to the least busy. Work
  * outside any pass counts in full. Nothing is timed. */
-#include <stdio.h>
 
 #include "suites.h"
 
@@ -52,7 +51,6 @@ static void run_and_weigh(void *host, int threads, void (*body)(void *, int), vo
 
 static void judge(const char *name, tk_status status) {
     const double speed_up = (double)accesses / (double)(accesses - saved_by_threads);
-    if (getenv("SHOW")) printf("%.1f %s\n", speed_up, name);
     check(status == TK_OK && speed_up >= LEAST_SPEED_UP, "%s on %s: status %d, speed-up %.1f", name,
           tk_isa(), status, speed_up);
 }
