@@ -67,3 +67,40 @@ def test_quantised_matrices(isa, format):
     assert (packed.format, packed.compute) == (format, "float32" if format == "q5_0" else "int8")
     assert_same_bits(packed.to_numpy(), want)
     np.testing.assert_allclose(tk.gemm(np.eye(300, dtype=F32), packed), want, atol=1e-6)
+
+
+def assert_holds(packed, name, atol=1e-6):
+    want = np.load(TESTS / "data" / "format_3" / f"{name}.npy")
+    assert_same_bits(packed.to_numpy(), want)
+    experts = np.arange(len(want))[:, None] if want.ndim == 3 else None
+    got = tk.gemm(np.eye(want.shape[-2], dtype=F32), packed, experts=experts)
+    np.testing.assert_allclose(got, want, atol=atol)
+
+
+@pytest.mark.parametrize(
+    "format", ["q4_1", "q5_1", "q2_k", "q3_k", "q5_k", "iq4_nl", "iq4_xs", "mxfp4"]
+)
+def test_the_formats_of_version_3(isa, format):
+    """As in version 2, the gguf package read the expected weights from their blocks."""
+    packed = opened(format, 3)
+    assert (packed.format, packed.compute) == (format, "float32" if format == "q5_1" else "int8")
+    assert_holds(packed, format)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "format", "compute"),
+    [
+        ("stack_q4_0", (3, 40, 2), F32, "q4_0", "int8"),
+        ("stack_float16", (3, 5, 2), F16, None, None),
+        ("q8_0_in_bfloat16", (40, 2), F32, "q8_0", "bfloat16"),
+        *[
+            (f"float32_in_{compute}", (5, 2), F32, None, compute)
+            for compute in ("float32", "bfloat16x6", "bfloat16x3", "bfloat16")
+        ],
+    ],
+)
+def test_stacks_and_precisions(isa, name, shape, dtype, format, compute):
+    packed = opened(name, 3)
+    assert (packed.shape, packed.dtype) == (shape, dtype)
+    assert (packed.format, packed.compute) == (format, compute)
+    assert_holds(packed, name, atol=2**-6 if compute == "bfloat16" else 1e-6)
