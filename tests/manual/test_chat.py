@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import json
+import re
 import sys
 import time
 from functools import partial
@@ -342,3 +343,16 @@ def test_one_error_names_all_that_stands_in_the_way(chat, gguf_file):
         "- tensors in iq2_xs, iq3_s, which tensorkit lacks. Download another file of the same"
         " model, such as its Q4_K_M or Q2_K.",
     ]
+
+
+def test_the_manual_reads_a_download_and_leaves_it_untouched(gguf_file, tmp_path, monkeypatch):
+    file = gguf_file(lambda name: "Q4_K" if "down" in name else "Q8_0")
+    file = file.rename(tmp_path / "model.gguf")
+    before, names = file.read_bytes(), {}
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[2] / "docs" / "quantised.md").read_text(encoding="utf-8")
+    for code in re.findall(r"(?s)```(?:py|python)\n(.*?)```", page):
+        if "AutoTokenizer" not in code:  # this file has no tokenizer
+            exec(code, names)
+    assert (names["layer"].format, names["embeddings"].shape) == ("q4_k", (2, WIDTH))
+    assert file.read_bytes() == before
