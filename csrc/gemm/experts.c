@@ -157,7 +157,7 @@ static tk_status multiply(tki_team *team, experts_job *job) {
     for (int64_t expert = 0; expert < job->call->b.matrix->count; expert++)
         nanoseconds += nanoseconds_of(job, tki_length(rows_of(job, expert)));
     const int threads = tki_threads_for(team, nanoseconds);
-    const double share = 1 + nanoseconds / (threads == 1 ? 1 : 8.0 * threads);
+    const double share = 1 + nanoseconds / (threads == 1 ? 1 : 4.0 * threads);
     cut_into_parts(job, share);
     job->parts = (part *)tki_allocate(tki_times(job->num_parts, sizeof(part)));
     if (!job->parts) return TK_ERR_MEMORY;

@@ -153,15 +153,72 @@ def gemm(a, b, Prepacked packed_b, bias, activation_pair function, trans_a, tran
     return finished(status, out)
 
 
-def gemm_experts(a, Prepacked stack not None, bint is_transposed, cnp.ndarray experts, bias,
-                 activation_pair function, double alpha, double beta, out, /):
+cdef bint are_plain_indices(indices) noexcept:
+    if not cnp.PyArray_CheckExact(indices):
+        return False
+    cdef cnp.ndarray array = <cnp.ndarray>indices
+    return (
+        cnp.PyArray_ISSIGNED(array)
+        and cnp.PyArray_ITEMSIZE(array) >= 4
+        and cnp.PyArray_ISCARRAY_RO(array)
+    )
+
+
+cdef int experts_shape(cnp.ndarray a, cnp.ndarray experts, cnp.npy_intp *shape) noexcept:
+    """Broadcasts the rows of a with the ids, and returns the rank; or -1, also if it is empty."""
+    cdef int axis, a_rank = cnp.PyArray_NDIM(a) - 1, ids_rank = cnp.PyArray_NDIM(experts)
+    cdef int rank = max(a_rank, ids_rank)
+    for axis in range(rank):
+        left = cnp.PyArray_DIM(a, axis - rank + a_rank) if axis >= rank - a_rank else 1
+        right = cnp.PyArray_DIM(experts, axis - rank + ids_rank) if axis >= rank - ids_rank else 1
+        shape[axis] = right if left == 1 else left
+        if shape[axis] == 0 or (right != 1 and right != shape[axis]):
+            return -1
+    return rank
+
+
+cdef cnp.ndarray result_of_experts(a, cnp.ndarray like, bint is_transposed, experts, bias, out):
+    """Where to write, if all are plain; else None. `like` has the stack's shape and type."""
+    result_type = plain_type(a, like, out, bias)
+    if result_type is None or cnp.PyArray_NDIM(like) != 3 or not are_plain_indices(experts):
+        return None
+    cdef cnp.ndarray rows = <cnp.ndarray>a
+    cdef int last = cnp.PyArray_NDIM(rows) - 1
+    columns = cnp.PyArray_DIM(like, 2 - is_transposed)
+    if last < 0 or cnp.PyArray_DIM(rows, last) != cnp.PyArray_DIM(like, 1 + is_transposed):
+        return None
+    if bias is not None and bias.shape not in ((columns,), (cnp.PyArray_DIM(like, 0), columns)):
+        return None
+    cdef cnp.npy_intp[64] shape
+    rank = experts_shape(rows, <cnp.ndarray>experts, shape)
+    if not 0 <= rank < 32 or columns == 0:  # NumPy 1.26 has no more axes
+        return None
+    shape[rank] = columns
+    if out is None:
+        return new_result(rank + 1, shape, result_type)
+    if not is_ready_for_product(<cnp.ndarray>out, rank + 1, shape, a, experts, bias):
+        return None
+    return <cnp.ndarray>out
+
+
+def gemm_experts(a, cnp.ndarray like not None, Prepacked stack not None, bias,
+                 activation_pair function, experts, trans_b, alpha, beta, int compute, out,
+                 bint is_checked, /):
+    if not is_checked:
+        if type(trans_b) is not bool or not are_plain_scales(alpha, beta, out):
+            return None
+        out = result_of_experts(a, like, trans_b, experts, bias, out)
+        if out is None:
+            return None
+        if TK_COMPUTE_BFLOAT16X6 <= compute <= TK_COMPUTE_BFLOAT16 and has_float64((a, out)):
+            return None
     cdef tk_view[4] views
     cdef tk_private_expert_product call
     call.a, call.bias = view_of(views, a), view_of(views + 1, bias)
     call.out = view_of(views + 2, out)
-    call.experts, call.index_type = view_of(views + 3, experts), index_type(experts)
+    call.experts, call.index_type = view_of(views + 3, experts), index_type(<cnp.ndarray>experts)
     call.activation, call.alpha, call.beta = activation_of(function), alpha, beta
-    packed_operand(&call.b, stack, is_transposed)
+    packed_operand(&call.b, stack, trans_b)
     with nogil:
         status = tk_private_gemm_experts(NULL, &call)
     return finished(status, out)

@@ -41,14 +41,21 @@ def multiply_by_experts(
             "experts picks matrices of a stack, so b must be one: prepack an array of shape"
             " (experts, k, n)"
         )
-    (left, _), result_type = float_operands(out, dtype, a=a, b=stack._like)
-    precision.refuse_float64(stack._compute, a=left.dtype, the_result=result_type)
+    like, packed, mode = stack._like, stack._packed, stack._compute
+    if trans_a is False and dtype is None:
+        done = _tensorkit.gemm_experts(
+            a, like, packed, bias, function, experts, trans_b, alpha, beta, mode, out, False
+        )
+        if done is not None:
+            return done
+    (left, _), result_type = float_operands(out, dtype, a=a, b=like)
+    precision.refuse_float64(mode, a=left.dtype, the_result=result_type)
     if left.ndim == 0:
         raise ShapeError("a must have at least one axis, got shape ()")
     if flag("trans_a", trans_a) and left.ndim > 1:
         left = left.swapaxes(-1, -2)
     transposes = flag("trans_b", trans_b)
-    count, depth, columns = (stack._like.swapaxes(1, 2) if transposes else stack._like).shape
+    count, depth, columns = (like.swapaxes(1, 2) if transposes else like).shape
     if left.shape[-1] != depth:
         raise ShapeError(
             f"a must have as many columns as each expert has rows, {depth}, got shape {left.shape}"
@@ -60,7 +67,7 @@ def multiply_by_experts(
     result = destination(out, (*rows, columns), result_type, (left, ids, offsets), beta)
     with threads_of(a, bias, experts, out):
         done = _tensorkit.gemm_experts(
-            left, stack._packed, transposes, ids, offsets, function, alpha, beta, result
+            left, like, packed, offsets, function, ids, transposes, alpha, beta, mode, result, True
         )
     if done is None or result.size == 0:
         require_indices("experts", given, count, "matrices in the stack")

@@ -15,9 +15,7 @@ FAST = {
     tk.activation, tk.activation_backward, tk.attention, tk.elementwise, tk.gemm, tk.layer_norm,
     tk.rms_norm, tk.rotary, tk.softmax, tk.softmax_backward, tk.top_k, tk.transpose,
 }  # fmt: skip
-FAST_CALLS = {
-    name: call for name, call in CALLS.items() if call.function in FAST and "experts" not in name
-}
+FAST_CALLS = {name: call for name, call in CALLS.items() if call.function in FAST}
 each_fast_call = pytest.mark.parametrize("call", FAST_CALLS.values(), ids=FAST_CALLS)
 
 

@@ -68,9 +68,26 @@ def test_experts_broadcast_against_the_rows():
     assert out.tolist() == [[11, 19], [9, 23]]
 
 
+@pytest.mark.parametrize("rows", [(), (1,), (3,), (0,), (3, 1), (2, 1, 3)])
+@pytest.mark.parametrize("shape", [(), (3,), (2,), (3, 2), (1, 0)])
+@pytest.mark.parametrize("bias", [None, (5,), (4, 5), (1, 5), (3, 5), (4,)])
+def test_plain_arrays_get_what_the_full_checks_give(rows, shape, bias):
+    a, stack = random((*rows, 6)), tk.prepack(random((4, 6, 5)))
+    ids = np.random.default_rng(0).integers(4, size=shape, dtype=np.int32)
+
+    def outcome(experts):
+        try:
+            result = tk.gemm(a, stack, bias and random(bias), experts=experts)
+        except tk.TensorkitError as error:
+            return str(error)
+        return result.shape, result.tobytes()
+
+    assert outcome(ids) == outcome(ids.astype(np.uint8)) == outcome(ids.astype(">i4"))
+
+
 def test_mistakes_with_a_stack():
     a, stack, out = random((2, 4)), tk.prepack(random((3, 4, 5))), random((2, 5))
-    for ids in ([0, 3], [-1, 0], np.uint64([0, 2**63]), [0, 2**70]):
+    for ids in ([0, 3], [-1, 0], np.int64([0, 3]), np.uint64([0, 2**63]), [0, 2**70]):
         with refused(tk.BoundsError, r"^experts must be in \[0, 3\)", out):
             tk.gemm(a, stack, experts=ids, out=out)
     for error, message, arguments in [
