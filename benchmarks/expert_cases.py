@@ -1,6 +1,7 @@
 """A stack of experts in one call, against a loop over them: of our own gemm, and of torch's."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -42,15 +43,30 @@ def _torch_loop(weights: torch.Tensor, x: Array, ids: Array) -> Any:
     return _in_a_loop(multiply, torch.from_numpy(x), ids, torch.empty(*ids.shape, OUTPUTS))
 
 
+def _in_turn(multiply: Callable[[Array], Any], choices: Array) -> Call:
+    turns = itertools.cycle(list(choices))
+    return lambda: multiply(next(turns))
+
+
+def _at_once(stack: tk.PrepackedMatrix, x: Array, ids: Array) -> Array:
+    return tk.gemm(x[:, None], stack, experts=ids)
+
+
 def stacks() -> Iterator[Case]:
+    """One token's experts stay in the cache if each call has the same. In a model they do not."""
     random, weights = np.random.default_rng(0), normal(EXPERTS, OUTPUTS, INPUTS)
     for format in (None, "q8_0", "q4_0"):
         pack = partial(tk.prepack, trans_b=True, format=format)
         stack, matrices = pack(weights), list(map(pack, weights))
-        for tokens in (1, 256):
-            x, ids = normal(tokens, INPUTS), random.random((tokens, EXPERTS)).argsort()[:, :CHOSEN]
-            peers: dict[str, Call] = {"a loop of gemm": partial(_our_loop, matrices, x, ids)}
+        for tokens, turns, note in (1, 1, ""), (1, 64, ", others each call"), (256, 1, ""):
+            x = normal(tokens, INPUTS)
+            choices = random.random((turns, tokens, EXPERTS)).argsort()[..., :CHOSEN].copy()
+            loops = {"a loop of gemm": partial(_our_loop, matrices, x)}
             if not format:
-                peers["a loop in torch"] = partial(_torch_loop, torch.from_numpy(weights), x, ids)
-            name = f"{format or 'float32'}, {tokens} x {CHOSEN} of {EXPERTS}, {INPUTS}→{OUTPUTS}"
-            yield Case(name, partial(tk.gemm, x[:, None], stack, experts=ids), peers)
+                loops["a loop in torch"] = partial(_torch_loop, torch.from_numpy(weights), x)
+            shape = f"{tokens} x {CHOSEN} of {EXPERTS}, {INPUTS}→{OUTPUTS}"
+            yield Case(
+                f"{format or 'float32'}, {shape}{note}",
+                _in_turn(partial(_at_once, stack, x), choices),
+                {name: _in_turn(loop, choices) for name, loop in loops.items()},
+            )
