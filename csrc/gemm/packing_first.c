@@ -50,73 +50,66 @@ bool tki_plan_packing_first(tk_prepacked *part, tk_compute compute, const tk_vie
 }
 
 /* The matrix that one item of out's batch takes from a view. */
-static void narrow_to_item(tk_view *to, const tk_view *view, const tk_view *out, int64_t item) {
+static tki_matrix matrix_of_item(const tk_view *view, const tk_view *out, int64_t item) {
     tki_matrix matrix = tki_matrix_of(view);
     for (int back = 2; back < out->rank; item /= tki_size_from_end(out, back++))
         matrix.data += item % tki_size_from_end(out, back) * tki_stride_from_end(view, back);
-    tki_view_of(to, matrix, tki_size_from_end(view, 1), tki_size_from_end(view, 0));
-}
-
-static void narrow_to_columns(tk_view *view, int64_t left, int64_t columns) {
-    view->data += left * view->strides[view->rank - 1];
-    view->shape[view->rank - 1] = columns;
+    return matrix;
 }
 
 typedef struct {
     const tk_view *a, *b, *bias, *out;
     tk_activation activation;
     double alpha, beta;
-    int64_t n, part_columns;
 } whole_product;
 
 typedef struct {
     tk_prepacked packed;
-    tk_view a, b, bias, out;
     tki_gemm gemm;
 } part_product;
 
-static void plan_part(part_product *p, tki_team *team, const whole_product *w, int64_t item,
-                      int64_t left) {
-    p->a = *w->a, p->out = *w->out;
-    narrow_to_item(&p->b, w->b, w->out, item);
+/* A b that the whole batch shares is packed once for it. */
+static void plan_part(part_product *p, tki_team *team, const whole_product *w, int64_t columns) {
+    tk_view a = *w->a, out = *w->out;
     if (!is_shared(w->b)) {
-        narrow_to_item(&p->a, w->a, w->out, item);
-        narrow_to_item(&p->out, w->out, w->out, item);
+        tki_view_of(&a, tki_matrix_of(w->a), tki_size_from_end(w->a, 1), p->packed.k);
+        tki_view_of(&out, tki_matrix_of(w->out), tki_size_from_end(w->out, 1), columns);
     }
-    p->packed.n = tki_min(w->part_columns, w->n - left);
-    p->packed.num_panels = tki_ceil_div(p->packed.n, p->packed.kernel.panel_columns);
-    narrow_to_columns(&p->b, left, p->packed.n);
-    narrow_to_columns(&p->out, left, p->packed.n);
-    if (w->bias) p->bias = *w->bias, narrow_to_columns(&p->bias, left, p->packed.n);
-    tki_gemm_plan(&p->gemm, team, false, &p->a, NULL, &(tki_packed_operand){&p->packed},
-                  w->bias ? &p->bias : NULL, w->activation, w->alpha, w->beta, &p->out);
+    p->packed.n = out.shape[out.rank - 1] = columns;
+    p->packed.num_panels = tki_ceil_div(columns, p->packed.kernel.panel_columns);
+    tki_gemm_plan(&p->gemm, team, false, &a, NULL, &(tki_packed_operand){&p->packed}, w->bias,
+                  w->activation, w->alpha, w->beta, &out);
+}
+
+static void run_part(const part_product *p, tki_team *team, const whole_product *w, int64_t item,
+                     int64_t left, char *scratch) {
+    tk_view b;
+    tki_view_of(&b, tki_at(matrix_of_item(w->b, w->out, item), 0, left), p->packed.k, p->packed.n);
+    tki_pack(team, &p->packed, &b);
+    const tki_gemm_data data = {matrix_of_item(w->a, w->out, item).data, NULL,
+                                tki_at(matrix_of_item(w->out, w->out, item), 0, left).data,
+                                w->bias ? tki_at(tki_matrix_of(w->bias), 0, left).data : NULL};
+    tki_gemm_run(&p->gemm, team, data, scratch);
 }
 
 tk_status tki_run_packing_first(tki_team *team, tk_prepacked part, const tk_view *a,
                                 const tk_view *b, const tk_view *bias, tk_activation activation,
                                 double alpha, double beta, const tk_view *out) {
-    const whole_product whole = {a,    b,          bias,
-                                 out,  activation, alpha,
-                                 beta, part.n,     part.num_panels * part.kernel.panel_columns};
-    part_product p = {part};
-    int64_t most_scratch = 0, total = 0;
-    for (int64_t left = 0; left < whole.n; left += whole.part_columns) {
-        plan_part(&p, team, &whole, 0, left);
-        most_scratch = tki_max(most_scratch, p.gemm.scratch_bytes);
-    }
-    tki_reserve(&total, 1, most_scratch);
+    const whole_product whole = {a, b, bias, out, activation, alpha, beta};
+    const int64_t n = part.n, step = tki_min(part.num_panels * part.kernel.panel_columns, n);
+    part_product most = {part}, last = {part};
+    plan_part(&most, team, &whole, step);
+    plan_part(&last, team, &whole, (n - 1) % step + 1);
+    int64_t total = 0;
+    tki_reserve(&total, 1, tki_max(most.gemm.scratch_bytes, last.gemm.scratch_bytes));
     const int64_t packed_at = tki_reserve(&total, part.num_panels, part.kernel.panel_bytes);
     char *scratch = tki_scratch_acquire(total);
     if (!scratch) return TK_ERR_MEMORY;
-    p.packed.bytes = scratch + packed_at;
+    most.packed.bytes = last.packed.bytes = scratch + packed_at;
     const int64_t items = is_shared(b) ? 1 : count_items(out);
     for (int64_t item = 0; item < items; item++)
-        for (int64_t left = 0; left < whole.n; left += whole.part_columns) {
-            plan_part(&p, team, &whole, item, left);
-            tki_pack(team, &p.packed, &p.b);
-            tki_gemm_run(&p.gemm, team, (tki_gemm_data){p.a.data, NULL, p.out.data, p.bias.data},
-                         scratch);
-        }
+        for (int64_t left = 0; left < n; left += step)
+            run_part(left + step < n ? &most : &last, team, &whole, item, left, scratch);
     tki_scratch_release(scratch);
     return TK_OK;
 }

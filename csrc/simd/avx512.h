@@ -16,6 +16,12 @@
 #include "vector.h"
 #include "x86.h"
 
+/* Unrolled loops of emulated vectors take many minutes to compile. */
+#if TKI_EMULATED_AVX512
+#undef UNROLL
+#define UNROLL
+#endif
+
 enum { TILE_ROWS = 6, TILE_VECTORS = 4 };
 
 INLINE vec vec_fma(vec a, vec b, vec c) { return TYPED(_mm512_fmadd)(a, b, c); }

@@ -105,7 +105,12 @@ INLINE words zip_halves(words even, words odd, int half) {
     return half ? ZIP(even, odd, 16, 48) : ZIP(even, odd, 0, 32);
 }
 
-INLINE words load_words(const void *p) { return (words)vec_load(p); }
+INLINE words load_words(const void *p) {
+    words x;
+    memcpy(&x, p, sizeof x);
+    return x;
+}
+
 INLINE void store_words(void *p, words x) { vec_store(p, (vec)x); }
 
 INLINE words repeated_pair(const void *p) {
