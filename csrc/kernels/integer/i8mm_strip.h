@@ -27,7 +27,9 @@ INLINE vec halves_of(vec x, vec y, int which) {
     return (vec)(which ? vzip2q_u64(a, b) : vzip1q_u64(a, b));
 }
 
-INLINE vec for_rows(float upper, float lower) { return (vec){upper, upper, lower, lower}; }
+INLINE vec for_rows(float upper, float lower) {
+    return halves_of(vec_splat(upper), vec_splat(lower), 0);
+}
 
 INLINE vec for_columns(const char *unit, int word, int pair) {
     uint64_t two;
@@ -45,6 +47,7 @@ INLINE void add_squares(int mins, const tki_span *a, char *unit,
     ints sums[ROW_PAIRS][COLUMN_PAIRS] = {0};
     UNROLL for (int step = 0; step < TKI_SPAN / 8; step++) {
         vec rows[ROW_PAIRS];
+        __asm__ volatile("" : "+r"(unit)); /* or all the codes are loaded first, and spilled */
         UNROLL for (int r = 0; r < ROW_PAIRS; r++) {
             rows[r] = halves_of((vec)vld1q_s8(a[2 * r].codes + step / 2 * 16),
                                 (vec)vld1q_s8(a[2 * r + 1].codes + step / 2 * 16), step % 2);
@@ -52,12 +55,13 @@ INLINE void add_squares(int mins, const tki_span *a, char *unit,
         UNROLL for (int c = 0; c < COLUMN_PAIRS; c++) {
             const words codes = load_word((columns){unit, c / 2}, 2 * step + c % 2);
             UNROLL for (int r = 0; r < ROW_PAIRS; r++) {
-                __asm__("smmla %0.4s, %1.16b, %2.16b"
-                        : "+w"(sums[r][c])
-                        : "w"(rows[r]), "w"(codes));
+                __asm__ volatile("smmla %0.4s, %1.16b, %2.16b"
+                                 : "+w"(sums[r][c])
+                                 : "w"(rows[r]), "w"(codes));
             }
         }
     }
+    __asm__ volatile("" : "+r"(unit), "+r"(a));
     UNROLL for (int r = 0; r < ROW_PAIRS; r++) {
         UNROLL for (int c = 0; c < COLUMN_PAIRS; c++) {
             vec total = totals[r][c];
