@@ -22,12 +22,17 @@ _PLAIN_KEYS = functools.reduce(
 )
 
 
+def is_untraced() -> bool:
+    """Whether no tracer, dispatch mode or transform of functorch is at work on this thread."""
+    return torch._C._dispatch_tls_local_include_set().raw_repr() & ~_PLAIN_KEYS == 0  # type: ignore[no-any-return,unused-ignore]
+
+
 def is_plain_eager(tensors: tuple[Tensor | None, ...]) -> bool:
     """Whether the dispatcher would only call the CPU kernel: no tracer, mode or odd tensor."""
     return (
         not torch.compiler.is_compiling()
         and not torch.overrides.has_torch_function(tensors)
-        and torch._C._dispatch_tls_local_include_set().raw_repr() & ~_PLAIN_KEYS == 0
+        and is_untraced()
         and all(t is None or (isinstance(t, Tensor) and holds_its_values(t)) for t in tensors)
     )
 
@@ -75,6 +80,10 @@ def viewed(tensor: Tensor) -> Array:
 
         return viewed(tensor.view(torch.int16)).view(ml_dtypes.bfloat16)
     return np.from_dlpack(_Exported(tensor))
+
+
+def optional_view(tensor: Tensor | None) -> Array | None:
+    return None if tensor is None else viewed(tensor)
 
 
 def _as_array(name: str, tensor: Tensor) -> Array:

@@ -10,8 +10,8 @@ from torch import nn
 
 from ..._ops.prepack import prepack
 from ...errors import ArgumentError, DTypeError
-from .attention import ConfigView, takes_our_attention
 from .checkpoints import unpack_in_state_dict
+from .config_view import ConfigView, has_sinks, takes_our_attention
 from .dense import is_dense, plan_dense
 from .formats import Keeping
 from .norms import is_norm, plan_norm
@@ -152,7 +152,7 @@ def accelerate(
     modules = [module for module in model.modules() if module not in left_alone]
     for module in modules:
         if takes_our_attention(module):
-            vars(module)["config"] = ConfigView(module.config)
+            vars(module)["config"] = ConfigView(module.config, has_sinks(module))
         if _wants_stand_in(module, skipped):
             vars(module)["forward"] = stand_in_for(module)
 

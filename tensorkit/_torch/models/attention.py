@@ -1,12 +1,13 @@
 """Attention for the layers of transformers that look their function up by name.
 
-Ours stands in for "sdpa" alone, with its masks and its rules. Only the attention layer is told so:
-the model's config still says "sdpa", and so does all the code that builds masks from it.
+Ours stands in for "sdpa", with its masks and its rules, and for the eager function of gpt-oss. Only
+the attention layer is told so: the model's config, and all the code that builds masks, are not.
 """
 
 import functools
-import inspect
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,20 +15,21 @@ import torch
 from torch import Tensor, nn
 
 from ..._args.types import Array
-from ..._ops.attention import attention
-from ..tensors import as_tensor, viewed
-from ..threads import torch_threads
-from .arrays import (
+from ..._ops.attention import attention, attention_backward
+from .gradients import applied
+from .hooks import is_watched
+from .readable import (
     FLOATS,
+    holds_floats,
     is_float_input,
     is_readable,
     is_unobserved,
-    optional_view,
     outside_graphs,
+    wants_gradients,
 )
-from .stored import reduced
+from .stand_in import has_own_forward
 
-NAME = "tensorkit"
+NAME, SINKS_NAME = "tensorkit", "tensorkit_sinks"
 # Keywords that pass through layers on their way elsewhere, or that the mask already reflects.
 _HARMLESS = frozenset(
     {
@@ -61,9 +63,7 @@ def with_bias(mask: Tensor | None, bias: Tensor | None) -> Tensor | None:
     return bias + mask
 
 
-def attend(
-    q: Array, k: Array, v: Array, mask: Array | None, causal: bool, scale: float | None
-) -> Array:
+def attend(q: Array, k: Array, v: Array, mask: Array | None, causal: bool, **options: Any) -> Array:
     """From batch x heads x tokens x d to batch x tokens x heads x d."""
     batch, heads, queries, _ = q.shape
     causal = causal and queries > 1
@@ -71,19 +71,41 @@ def attend(
         k, v = k[:, :, :queries], v[:, :, :queries]
         mask = mask if mask is None else mask[..., :queries]
     context = np.empty((batch, queries, heads, v.shape[3]), q.dtype)
-    attention(q, k, v, mask, causal=causal, scale=scale, out=context.swapaxes(1, 2))
+    attention(q, k, v, mask, causal=causal, out=context.swapaxes(1, 2), **options)
     return context
+
+
+@dataclass
+class _Attention:
+    """An operation on q, k, v, the mask and the sinks. The last two get no gradients."""
+
+    causal: bool
+    options: dict[str, Any]
+    original: Callable[[Tensor, Tensor, Tensor], Any]
+
+    def forward(self, q: Array, k: Array, v: Array, mask: Array | None, sinks: Any) -> Array:
+        return attend(q, k, v, mask, self.causal, sinks=sinks, **self.options)
+
+    def backward(self, dy: Array, *operands: Any) -> tuple[Array | None, ...]:
+        options = self.options | {"causal": self.causal, "sinks": operands[4]}
+        return *attention_backward(dy.swapaxes(1, 2), *operands[:4], **options), None, None
+
+    def in_torch(self, q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:
+        context: Tensor = self.original(q, k, v)[0]
+        return context
 
 
 def _are_heads(q: Tensor, k: Tensor, v: Tensor, groups: int) -> bool:
     return (
-        all(is_float_input(x) and x.ndim == 4 and x.dtype is q.dtype for x in (q, k, v))
+        all(holds_floats(x) and x.ndim == 4 and x.dtype is q.dtype for x in (q, k, v))
         and k.shape[:3] == v.shape[:3]
         and (q.shape[0], q.shape[1], q.shape[3]) == (k.shape[0], k.shape[1] * groups, k.shape[3])
     )
 
 
 def _on_kernels(
+    original: Callable[..., Any],
+    sinks: Tensor | None,
     module: nn.Module,
     query: Tensor,
     key: Tensor,
@@ -99,113 +121,60 @@ def _on_kernels(
         return None
     if not _are_heads(query, key, value, getattr(module, "num_key_value_groups", 1)):
         return None
-    batch, heads, queries, _ = query.shape
+    (batch, heads, queries, _), keys = query.shape, key.shape[2]
     for mask in attention_mask, position_bias:
-        if mask is not None and not is_mask(mask, batch, heads, queries, key.shape[2]):
+        if mask is not None and not is_mask(mask, batch, heads, queries, keys):
             return None
+    if sinks is not None and not (is_float_input(sinks) and sinks.shape == (heads,)):
+        return None
     if is_causal is None:
         is_causal = getattr(module, "is_causal", True)
-    causal = bool(is_causal) and attention_mask is None
-    if (causal and key.shape[2] < queries) or not isinstance(scaling, (int, float, type(None))):
+    causal = bool(is_causal) and attention_mask is None and queries > 1
+    if causal and keys != queries and (keys < queries or wants_gradients(query, key, value)):
         return None
-    offsets = optional_view(with_bias(attention_mask, position_bias))
-    with torch_threads:
-        return as_tensor(
-            attend(viewed(query), viewed(key), viewed(value), offsets, causal, scaling)
-        )
+    if not isinstance(scaling, (int, float, type(None))):
+        return None
+    given = {"scaling": scaling, "is_causal": is_causal}
+    given |= {} if position_bias is None else {"position_bias": position_bias}
+    operation = _Attention(
+        causal, {"scale": scaling}, lambda *qkv: original(module, *qkv, attention_mask, **given)
+    )
+    return applied(operation, query, key, value, with_bias(attention_mask, position_bias), sinks)
 
 
 @outside_graphs
-def _attention_function(*args: Any, **kwargs: Any) -> Any:
-    context = _on_kernels(*args, **kwargs)
-    return _functions()["sdpa"](*args, **kwargs) if context is None else (context, None)
+def _in_place_of_sdpa(*args: Any, **kwargs: Any) -> Any:
+    sdpa = functions()["sdpa"]
+    context = _on_kernels(sdpa, None, *args, **kwargs)
+    return sdpa(*args, **kwargs) if context is None else (context, None)
+
+
+@outside_graphs
+def _with_sinks(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: Any, **kwargs: Any) -> Any:
+    """In place of gpt-oss's eager function, which adds its mask and also returns the weights."""
+    home = sys.modules[type(module).__module__]
+    eager, context = home.eager_attention_forward, None
+    is_stock = eager.__module__ == home.__name__ and kwargs.get("position_bias") is None
+    if is_stock and holds_floats(mask) and not (is_watched(module) or has_own_forward(module)):
+        others = {name: value for name, value in kwargs.items() if name != "s_aux"}
+        context = _on_kernels(eager, module.sinks, module, q, k, v, mask, **others)
+    return eager(module, q, k, v, mask, **kwargs) if context is None else (context, None)
 
 
 @functools.cache
-def _functions() -> Any:
+def functions() -> Any:
     """transformers' table of attention functions, with ours in it."""
     from transformers import AttentionInterface, AttentionMaskInterface
-    from transformers.masking_utils import sdpa_mask
+    from transformers.masking_utils import eager_mask, sdpa_mask
     from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-    AttentionInterface.register(NAME, _attention_function)
+    AttentionInterface.register(NAME, _in_place_of_sdpa)
     AttentionMaskInterface.register(NAME, sdpa_mask)
+    AttentionInterface.register(SINKS_NAME, _with_sinks)
+    AttentionMaskInterface.register(SINKS_NAME, eager_mask)
     return ALL_ATTENTION_FUNCTIONS
 
 
 def is_stock_sdpa() -> bool:
     """A user may register a function of their own under that name."""
-    return bool(_functions()["sdpa"].__module__ == "transformers.integrations.sdpa_attention")
-
-
-class ConfigView:
-    """An attention layer's config: the model's own, except that "sdpa" reads as our name."""
-
-    __slots__ = ("_config",)
-    _config: Any
-
-    def __init__(self, config: Any) -> None:
-        _functions()
-        object.__setattr__(self, "_config", config)
-
-    @property
-    def _attn_implementation(self) -> Any:
-        name = self._config._attn_implementation
-        is_ours = name == "sdpa" and not torch.compiler.is_compiling() and is_stock_sdpa()
-        return NAME if is_ours else name
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # or `copy` would take the config's methods for ours
-            raise AttributeError(name)
-        return getattr(self._config, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._config, name, value)
-
-    def __repr__(self) -> str:
-        return repr(self._config)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return reduced("config", self._config)
-
-
-def real_config(config: Any) -> Any:
-    return config._config if isinstance(config, ConfigView) else config
-
-
-def _mentions_sdpa(function: Any, seen: set[Any]) -> bool:
-    """Whether it does, or any function of its own package that it names."""
-    function = inspect.unwrap(function)
-    if not inspect.isfunction(function) or function in seen:
-        return False
-    seen.add(function)
-    code = function.__code__
-    constants = [c if isinstance(c, (tuple, frozenset)) else (c,) for c in code.co_consts]
-    packages = "transformers", function.__module__.partition(".")[0]
-    callees = filter(inspect.isfunction, map(function.__globals__.get, code.co_names))
-    return any("sdpa" in values for values in constants) or any(
-        _mentions_sdpa(callee, seen) for callee in callees if callee.__module__.startswith(packages)
-    )
-
-
-@functools.cache
-def _looks_up_by_name(cls: type) -> bool:
-    """Code that mentions "sdpa" may act on the name, so it must go on seeing it."""
-    methods = [
-        inspect.unwrap(member)
-        for base in cls.__mro__[: cls.__mro__.index(nn.Module)]
-        for name, member in vars(base).items()
-        if inspect.isfunction(member) and name != "__init__"
-    ]
-    looks_up = any("ALL_ATTENTION_FUNCTIONS" in method.__code__.co_names for method in methods)
-    return looks_up and not any(_mentions_sdpa(method, set()) for method in methods)
-
-
-def takes_our_attention(module: nn.Module) -> bool:
-    config = vars(module).get("config")
-    return (
-        hasattr(config, "_attn_implementation")
-        and not isinstance(config, ConfigView)
-        and not hasattr(module, "set_attn_implementation")  # a whole model, whose config is saved
-        and _looks_up_by_name(type(module))  # type: ignore[arg-type]
-    )
+    return bool(functions()["sdpa"].__module__ == "transformers.integrations.sdpa_attention")

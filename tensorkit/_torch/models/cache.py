@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..._args.types import Array
 from ..tensors import as_tensor, viewed
-from .arrays import is_float_input
+from .readable import is_float_input
 from .stand_in import class_name
 
 Append = Callable[[Array, Array], tuple[Array, Array]]

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from ..._args.types import Activation, Array
 from ..._ops.gemm import gemm
-from .arrays import FLOATS, is_float_input, is_plain, optional_view
-from .products import product
+from ..tensors import optional_view
+from .gradients import multiplied
+from .readable import FLOATS, holds_floats, is_plain
 from .stand_in import class_name, is_patched
 from .store import Store
 from .weight import PackedWeight
@@ -25,7 +26,7 @@ def is_dense(module: nn.Module) -> bool:
 class Dense:
     store: Store
     bias: Array | None
-    floats: list[Tensor]
+    floats: list[Any]  # the bias as a tensor, if there is one
 
     def __call__(self, x: Array, activation: Activation = None, out: Array | None = None) -> Array:
         return gemm(x, self.store.matrix, self.bias, activation, out=out)
@@ -34,14 +35,14 @@ class Dense:
         gemm(x, self.store.matrix, self.bias, beta=1.0, out=out)
 
     def run(self, *args: Any, **kwargs: Any) -> Tensor | None:
-        if len(args) != 1 or kwargs or not is_float_input(x := args[0]):
+        if len(args) != 1 or kwargs or not holds_floats(x := args[0]):
             return None
         fits = x.shape[-1:] == self.store.matrix.shape[:1]
-        return product(x, self.store, self.bias) if fits else None
+        return multiplied(x, self.store, *self.floats) if fits else None
 
 
 def dense_of(weight: Any, bias: Any, is_transposed: bool = True) -> Dense | None:
-    if not (isinstance(weight, PackedWeight) and weight.is_whole()):
+    if not (isinstance(weight, PackedWeight) and weight.is_whole() and weight.ndim == 2):
         return None
     if weight.store.is_transposed != is_transposed:
         return None

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..._args.formats import FORMATS, Format, block_format
-from .arrays import is_plain
+from .readable import is_plain
 
 _LEAST_DEPTH, _LEAST_COLUMNS = 32, 64  # below these, floats are faster than integers
 _LEAST_WEIGHT = 1e-3  # if none is larger, the blocks' float16 scales lose their digits

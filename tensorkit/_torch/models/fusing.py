@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules import module as torch_module
 
 from .block import Block
 from .dense import Dense, dense_of, plan_dense
 from .families import FAMILIES, TORCH_ENCODER, Family
+from .hooks import forward_hooks, has_global_hooks, recorder_of
 from .norms import Norm, plan_norm
 from .stand_in import StandIn, agrees, class_name, has_own_forward, is_patched
 from .torch_block import TorchBlock
@@ -97,25 +97,14 @@ class _Reader:
         )
 
 
-def _recorder(hook: Any) -> Any:
-    """Where a hook of transformers' own looks to see whether this call records outputs.
-
-    Those hooks stay for good after one call with `output_hidden_states`, but then lie idle.
-    """
-    if getattr(hook, "__module__", None) != "transformers.utils.output_capturing":
-        return None
-    return hook.__globals__.get("_active_collector")
-
-
 def _hooks_within(module: nn.Module) -> list[Any]:
-    parts = [part for part in module.modules() if part is not module]
-    return [h for p in parts for h in (*p._forward_pre_hooks.values(), *p._forward_hooks.values())]
+    return [hook for part in module.modules() if part is not module for hook in forward_hooks(part)]
 
 
 def _plan(module: nn.Module) -> TorchBlock | TransformersBlock | None:
     """A hook or an adapter must see its layer's call, so such a block stays as it is."""
     family, parts = FAMILIES.get(class_name(module)), list(module.modules())
-    recorders = set(map(_recorder, _hooks_within(module)))
+    recorders = set(map(recorder_of, _hooks_within(module)))
     if family is None or None in recorders or any(map(has_own_forward, parts[1:])):
         return None
     if any(part.training or is_patched(part) for part in parts):
@@ -148,5 +137,4 @@ class BlockStandIn(StandIn):
         super().__init__(module, _plan)
 
     def can_plan(self) -> bool:
-        has_hooks = torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks
-        return not has_hooks and super().can_plan()
+        return not has_global_hooks() and super().can_plan()

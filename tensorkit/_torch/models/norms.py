@@ -8,29 +8,34 @@ import torch
 from torch import Tensor, nn
 
 from ..._args.types import Array
+from ..._ops.row_gradients import layer_norm_backward, rms_norm_backward
 from ..._ops.rows import layer_norm, rms_norm
-from ..tensors import as_tensor, viewed
-from .arrays import FLOATS, is_float_input, is_plain, optional_view
+from ..tensors import as_tensor, optional_view, viewed
+from .gradients import applied
+from .readable import FLOATS, holds_floats, is_plain, wants_gradients
 from .stand_in import StandIn, agrees, class_name, is_patched, probe_values
 
-# By exact class: Gemma's and Qwen3.5's have such names too, but scale by 1 + weight.
-_RMS_NORMS = {
-    f"transformers.models.{folder}.modeling_{folder}.{name}"
-    for folder, name in {
-        "granite": "GraniteRMSNorm",
-        "llama": "LlamaRMSNorm",
-        "mistral": "MistralRMSNorm",
-        "mixtral": "MixtralRMSNorm",
-        "mt5": "MT5LayerNorm",
-        "phi3": "Phi3RMSNorm",
-        "qwen2": "Qwen2RMSNorm",
-        "qwen2_moe": "Qwen2MoeRMSNorm",
-        "qwen3": "Qwen3RMSNorm",
-        "qwen3_moe": "Qwen3MoeRMSNorm",
-        "smollm3": "SmolLM3RMSNorm",
-        "t5": "T5LayerNorm",
-    }.items()
-}
+
+def _classes(**names: str) -> set[str]:
+    return {f"transformers.models.{f}.modeling_{f}.{name}" for f, name in names.items()}
+
+
+# By exact class, since those of many other models have such names and compute something else.
+_RMS_NORMS = _classes(
+    gpt_oss="GptOssRMSNorm",
+    granite="GraniteRMSNorm",
+    llama="LlamaRMSNorm",
+    mistral="MistralRMSNorm",
+    mixtral="MixtralRMSNorm",
+    mt5="MT5LayerNorm",
+    phi3="Phi3RMSNorm",
+    qwen2="Qwen2RMSNorm",
+    qwen2_moe="Qwen2MoeRMSNorm",
+    qwen3="Qwen3RMSNorm",
+    qwen3_moe="Qwen3MoeRMSNorm",
+    smollm3="SmolLM3RMSNorm",
+    t5="T5LayerNorm",
+)
 
 
 def is_norm(module: nn.Module) -> bool:
@@ -43,7 +48,7 @@ class Norm:
     weight: Array
     bias: Array | None
     eps: float
-    floats: list[Tensor]
+    floats: list[Tensor]  # the weight and the bias, as tensors
 
     def __call__(self, x: Array, out: Array | None = None) -> Array:
         dtype = None if out is not None or x.dtype == self.weight.dtype else x.dtype
@@ -52,15 +57,30 @@ class Norm:
         return rms_norm(x, self.weight, eps=self.eps, out=out, dtype=dtype)
 
     def run(self, *args: Any, **kwargs: Any) -> Tensor | None:
-        if len(args) != 1 or kwargs or not is_float_input(x := args[0]):
+        if len(args) != 1 or kwargs or not holds_floats(x := args[0]):
             return None
-        rows = viewed(x)
         # Each RMS norm has its own rule for the result of mixed types.
-        if rows.shape[-1:] != self.weight.shape or not (
-            self.is_centred or rows.dtype == self.weight.dtype
-        ):
+        is_known = self.is_centred or x.dtype is self.floats[0].dtype
+        if not is_known or x.shape[-1:] != self.weight.shape:
             return None
-        return as_tensor(self(rows))
+        if wants_gradients(x, *self.floats):
+            return applied(self, x, *self.floats)
+        return as_tensor(self(viewed(x)))
+
+    def forward(self, x: Array, *_: Array) -> Array:
+        return self(x)
+
+    def backward(self, dy: Array, x: Array, weight: Array, *bias: Array) -> tuple[Any, ...]:
+        function = layer_norm_backward if self.is_centred else rms_norm_backward
+        return function(dy, x, weight, eps=self.eps)[: 2 + len(bias)]
+
+    def in_torch(self, x: Tensor, *floats: Tensor) -> Tensor:
+        dtype = torch.promote_types(x.dtype, floats[0].dtype)
+        function: Any = nn.functional.layer_norm if self.is_centred else nn.functional.rms_norm
+        y: Tensor = function(
+            x.to(dtype), self.weight.shape, *(p.to(dtype) for p in floats), eps=self.eps
+        )
+        return y.to(x.dtype)
 
 
 def plan_norm(module: nn.Module) -> Norm | None:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from .arrays import FLOATS, is_plain
 from .dense import is_dense
+from .experts import STACKS, has_plain_stacks
 from .formats import Keeping, head_keeping, layer_keeping
+from .readable import holds_floats, is_plain
 from .stand_in import has_own_forward
 from .store import Store
 from .weight import packed_parameter
@@ -25,7 +26,7 @@ class _Holder(NamedTuple):
 
 
 def _is_packable(weight: Tensor) -> bool:
-    return is_plain(weight) and weight.dtype in FLOATS and weight.ndim == 2 and weight.numel() > 0
+    return holds_floats(weight) and weight.ndim in (2, 3)
 
 
 def _is_table(holder: _Holder) -> bool:
@@ -56,7 +57,7 @@ def _attention_parts(model: nn.Module) -> tuple[set[nn.Module], set[nn.Module]]:
     return set(fused), {m.out_proj for m in others}
 
 
-def _return_freed_memory() -> None:
+def return_freed_memory() -> None:
     """glibc would keep the floats' pages, since packed matrices now lie between them."""
     with contextlib.suppress(AttributeError, OSError, TypeError):  # another C library
         ctypes.CDLL(None).malloc_trim(0)
@@ -68,6 +69,8 @@ def pack_weights(model: nn.Module, skipped: set[nn.Module], asked: Keeping) -> N
 
     def multiplies(holder: _Holder) -> bool:
         module = holder.module
+        if getattr(module, holder.name).ndim == 3:
+            return holder.name in STACKS and has_plain_stacks(module)
         if module in fused_attention:
             return holder.name == "in_proj_weight"
         return holder.name == "weight" and is_dense(module) and module not in read_as_floats
@@ -85,8 +88,11 @@ def pack_weights(model: nn.Module, skipped: set[nn.Module], asked: Keeping) -> N
             continue
         path, module, name = layers[0]
         values = module._parameters[name].detach()
-        is_transposed = isinstance(module, (nn.Linear, nn.MultiheadAttention))
-        k, n = reversed(values.shape) if is_transposed else values.shape
+        if values.ndim == 3:
+            is_transposed = not module.is_transposed  # transformers calls k x n transposed
+        else:
+            is_transposed = isinstance(module, (nn.Linear, nn.MultiheadAttention))
+        k, n = reversed(values.shape[-2:]) if is_transposed else values.shape[-2:]
         if len(layers) < len(holders) or module in heads or path.endswith("lm_head"):
             keeping = head_keeping(model, values, k, n, asked)
         else:
@@ -95,4 +101,4 @@ def pack_weights(model: nn.Module, skipped: set[nn.Module], asked: Keeping) -> N
         for holder in holders:
             holder.module._parameters[holder.name] = weight
         del values
-    _return_freed_memory()
+    return_freed_memory()

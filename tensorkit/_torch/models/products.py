@@ -36,14 +36,23 @@ def _twice_rounded_product(rows: Array, matrix: PrepackedMatrix, bias: Array | N
     return y
 
 
-def product(x: Tensor, store: Store, bias: Array | None = None, trans_b: bool = False) -> Tensor:
+def product(
+    x: Tensor,
+    store: Store,
+    bias: Array | None = None,
+    trans_b: bool = False,
+    experts: Array | None = None,
+) -> Tensor:
     """In the type of x."""
     source, matrix = viewed(x), store.matrix
-    rows = source.reshape(-1, source.shape[-1])  # one product, however the batch lies
+    dtype = None if source.dtype == matrix.dtype else source.dtype
     with torch_threads:
+        if experts is not None:
+            y = gemm(source, matrix, bias, experts=experts, trans_b=trans_b, dtype=dtype)
+            return as_tensor(y)
+        rows = source.reshape(-1, source.shape[-1])  # one product, however the batch lies
         if store.rounds_twice and not trans_b:
             y = _twice_rounded_product(rows, matrix, bias)
         else:
-            dtype = None if rows.dtype == matrix.dtype else rows.dtype
             y = gemm(rows, matrix, bias, trans_b=trans_b, dtype=dtype)
     return as_tensor(y.reshape(*source.shape[:-1], y.shape[-1]))

@@ -4,7 +4,7 @@ import operator
 
 from torch import Tensor, nn
 
-from .arrays import is_plain
+from .readable import is_plain
 from .weight import PackedWeight
 
 _forward, _store = operator.attrgetter("forward"), operator.attrgetter("store")

@@ -8,15 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from ..threads import torch_threads
-from .arrays import is_unobserved, outside_graphs
+from .readable import is_unobserved, outside_graphs
 from .snapshot import Snapshot
 from .stored import reduced
 
 
 class Plan(Protocol):
     """What is known of a module, for as long as the module does not change."""
-
-    floats: list[Tensor]  # the parameters that may want gradients
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         """The module's result, or None, with nothing changed, for a call that torch must take."""
@@ -45,7 +43,7 @@ class StandIn:
     @outside_graphs
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         plan = self.plan() if self.can_plan() else None
-        if plan and not (torch.is_grad_enabled() and any(p.requires_grad for p in plan.floats)):
+        if plan:
             with torch_threads:
                 result = plan.run(*args, **kwargs)
             if result is not None:

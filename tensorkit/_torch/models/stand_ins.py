@@ -3,6 +3,7 @@
 from torch import nn
 
 from .dense import is_dense, plan_dense
+from .experts import is_experts, plan_experts
 from .families import FAMILIES
 from .fusing import BlockStandIn
 from .norms import NormStandIn, is_norm
@@ -10,7 +11,8 @@ from .stand_in import StandIn, class_name
 
 
 def has_stand_in(module: nn.Module) -> bool:
-    return is_dense(module) or is_norm(module) or class_name(module) in FAMILIES
+    kinds = is_dense, is_norm, is_experts
+    return any(is_kind(module) for is_kind in kinds) or class_name(module) in FAMILIES
 
 
 def stand_in_for(module: nn.Module) -> StandIn:
@@ -19,4 +21,4 @@ def stand_in_for(module: nn.Module) -> StandIn:
         return NormStandIn(module)
     if class_name(module) in FAMILIES:
         return BlockStandIn(module)
-    return StandIn(module, plan_dense)
+    return StandIn(module, plan_experts if is_experts(module) else plan_dense)

@@ -17,8 +17,8 @@ def reduced(kind: str, *state: Any) -> tuple[Any, ...]:
 
 def _rebuild(version: int, kind: str, *state: Any) -> Any:
     # These import this module.
-    from .attention import ConfigView
     from .checkpoints import UnpackingHook
+    from .config_view import ConfigView
     from .stand_ins import stand_in_for
     from .store import Store
     from .weight import packed_parameter
@@ -35,6 +35,8 @@ def _rebuild(version: int, kind: str, *state: Any) -> Any:
             return stand_in_for(module)
         case "config", (config,):
             return ConfigView(config)
+        case "config with sinks", (config,):
+            return ConfigView(config, has_sinks=True)
         case "state_dict_hook", ():
             return UnpackingHook()
     raise ArgumentError(f"this pickled model is damaged: its part {kind!r} cannot be read")

@@ -6,7 +6,8 @@ from collections import Counter
 from torch import Tensor, nn
 
 from .accelerating import require_module
-from .attention import NAME, ConfigView
+from .attention import NAME, SINKS_NAME
+from .config_view import ConfigView
 from .fusing import BlockStandIn
 from .stand_in import StandIn
 from .weight import PackedWeight
@@ -21,7 +22,7 @@ def _place(module: nn.Module) -> str | None:
     if isinstance(forward, BlockStandIn):
         return "tensorkit, fused" if is_ours else "its layers, not fused"
     if isinstance(config, ConfigView):
-        return "tensorkit" if config._attn_implementation == NAME else "torch"
+        return "tensorkit" if config._attn_implementation in (NAME, SINKS_NAME) else "torch"
     parameters = list(module.parameters(recurse=False))
     if is_ours or any(isinstance(p, PackedWeight) for p in parameters):
         return "tensorkit"

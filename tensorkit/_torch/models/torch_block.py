@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ..._args.types import Array
 from ..tensors import as_tensor, viewed
-from .arrays import FLOATS, is_float_input, is_readable
 from .attention import attend
 from .block import Block
+from .readable import FLOATS, is_float_input, is_readable, wants_gradients
 from .stand_in import probe_values
 
 
@@ -29,7 +29,7 @@ def _visible(mask: Any, *shapes: tuple[int, ...]) -> Array | None:
 
 
 def _attend(q: Array, k: Array, v: Array, mask: Array | None = None) -> Array:
-    return attend(q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2), mask, False, None)
+    return attend(q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2), mask, False)
 
 
 class TorchBlock:
@@ -46,6 +46,8 @@ class TorchBlock:
         src_key_padding_mask: Any = None,
         is_causal: bool = False,
     ) -> Tensor | None:
+        if wants_gradients(*self.floats):
+            return None
         if type(src) is Tensor and src.is_nested:
             is_bare = src_mask is None and src_key_padding_mask is None and not is_causal
             return self._run_nested(src) if is_bare and self.batch_first else None

@@ -12,12 +12,13 @@ from torch import Tensor, nn
 
 from ..._args.types import Array
 from ..._ops.rotary import rotary
-from ..tensors import as_tensor, viewed
-from .arrays import is_float_input, optional_view
-from .attention import are_harmless, attend, is_mask, is_stock_sdpa, real_config, with_bias
+from ..tensors import as_tensor, optional_view, viewed
+from .attention import are_harmless, attend, is_mask, is_stock_sdpa, with_bias
 from .block import Block, converted
 from .cache import appender
+from .config_view import real_config
 from .families import Family
+from .readable import is_float_input, wants_gradients
 from .stand_in import probe_values
 
 _ATTENTION = "_attn_implementation_internal"
@@ -84,6 +85,8 @@ class TransformersBlock:
         return False if name == "eager" else None
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
+        if wants_gradients(*self.floats):
+            return None
         family = self.family
         given = dict(zip(self.names, args, strict=False), **kwargs)
         if len(given) != len(args) + len(kwargs) or self._is_recorded():
@@ -129,7 +132,7 @@ class TransformersBlock:
                 k, v = converted(k, source.dtype), converted(v, source.dtype)
             if append:
                 k, v = append(k, v)
-            return attend(q, k, v, mask, causal, self.scale)
+            return attend(q, k, v, mask, causal, scale=self.scale)
 
         y = as_tensor(self.block(source, attend_to_cache))
         return (y,) if self.returns_tuple else y

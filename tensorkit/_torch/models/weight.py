@@ -15,9 +15,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..._args.types import Array
 from ...errors import ArgumentError
-from ..tensors import viewed
-from .arrays import FLOATS, is_plain, optional_view, outside_graphs
+from ..tensors import optional_view, viewed
 from .products import product
+from .readable import FLOATS, holds_floats, is_plain, outside_graphs
 from .store import Store
 from .stored import reduced
 
@@ -100,7 +100,7 @@ class PackedWeight(Tensor):
             values = values.unpacked()
         if isinstance(values, PackedWeight):
             store = values.store
-        elif is_plain(values) and values.ndim == 2 and values.dtype in FLOATS and values.numel():
+        elif holds_floats(values) and values.ndim == len(self.store.shape):
             store = self.store.repacked(values.detach(), self.dtype)
         else:
             return self._become(torch.nn.Parameter(values, requires_grad=False))
@@ -240,7 +240,7 @@ def _written(operator: Any, args: Any, kwargs: Any) -> Any:
 
 def _multiplied(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
     """`x @ weight + bias`, if the weight is a whole packed matrix or its transpose."""
-    if not (isinstance(weight, PackedWeight) and is_plain(x) and x.dtype in FLOATS and x.numel()):
+    if not (isinstance(weight, PackedWeight) and len(weight.store.shape) == 2 and holds_floats(x)):
         return None
     if x.ndim != weight.ndim or x.ndim < 2 or x.shape[-1] != weight.shape[-2]:
         return None
@@ -273,7 +273,7 @@ def _addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1)
 def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor | None:
     if not (isinstance(weight, PackedWeight) and weight.store.is_transposed and weight.is_whole()):
         return None
-    if not is_plain(indices) or indices.dtype not in (torch.int64, torch.int32):
+    if weight.ndim != 2 or not is_plain(indices) or indices.dtype not in (torch.int64, torch.int32):
         return None
     ids = viewed(indices)
     if ids.size == 0 or ids.min() < 0 or ids.max() >= len(weight):

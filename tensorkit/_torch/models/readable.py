@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ..._args.types import Array
-from ..tensors import _PLAIN_KEYS, holds_its_values, viewed
+from ..tensors import holds_its_values, is_untraced
 
 # Keeps torch.compile out of a function, without importing the compiler until it is called.
 outside_graphs: Any = torch._disable_dynamo  # type: ignore[attr-defined]
@@ -25,19 +24,23 @@ def is_readable(value: Any) -> bool:
     return is_plain(value) and not (value.requires_grad and torch.is_grad_enabled())
 
 
+def holds_floats(value: Any) -> bool:
+    return is_plain(value) and value.dtype in FLOATS and value.numel() > 0
+
+
 def is_float_input(value: Any) -> bool:
-    return is_readable(value) and value.dtype in FLOATS and value.numel() > 0
+    return holds_floats(value) and not (value.requires_grad and torch.is_grad_enabled())
+
+
+def wants_gradients(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
 def is_unobserved() -> bool:
     """Whether no tracer, mode, transform or autocast expects to see torch's operators."""
     return (
-        torch._C._dispatch_tls_local_include_set().raw_repr() & ~_PLAIN_KEYS == 0
+        is_untraced()
         and not torch._C._is_torch_function_mode_enabled()
         and not torch.is_autocast_enabled("cpu")
         and forward_ad._current_level < 0
     )
-
-
-def optional_view(tensor: Tensor | None) -> Array | None:
-    return None if tensor is None else viewed(tensor)
