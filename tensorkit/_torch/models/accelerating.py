@@ -32,7 +32,7 @@ def require_module(model: object) -> None:
         raise DTypeError(f"model must be a torch.nn.Module, got {type(model).__name__}{hint}")
 
 
-def _checked_keeping(format: str | None, compute: str | None) -> Keeping:
+def checked_keeping(format: str | None, compute: str | None) -> Keeping:
     """As `prepack` spells them, which is also who checks them."""
     sample = prepack(np.zeros((1, 1), np.float32), format=format, compute=compute)
     return Keeping(sample.format, sample.compute)
@@ -103,6 +103,29 @@ def _wants_stand_in(module: nn.Module, skipped: set[nn.Module]) -> bool:
     return any(isinstance(parameter, PackedWeight) for parameter in module.parameters())
 
 
+def install(
+    model: nn.Module, asked: Keeping, patterns: tuple[str, ...], skipped: set[nn.Module]
+) -> bool:
+    """All that follows the packing. False if nothing in the model runs on the kernels."""
+    left_alone = skipped | _adapters(model)
+    modules = [module for module in model.modules() if module not in left_alone]
+    for module in modules:
+        if takes_our_attention(module):
+            vars(module)["config"] = ConfigView(module.config, has_sinks(module))
+        if _wants_stand_in(module, skipped):
+            vars(module)["forward"] = stand_in_for(module)
+    ours = (StandIn, ConfigView)
+    if not any(isinstance(value, ours) for m in model.modules() for value in vars(m).values()):
+        return False
+    for module in modules:
+        vars(module)[_KEEPING] = asked[:2]
+    vars(model).update({_KEEPING: asked[:2], _SKIP: patterns})
+    for module in modules:  # so that the first call is as quick as the rest
+        if isinstance(forward := vars(module).get("forward"), StandIn) and forward.can_plan():
+            forward.plan()
+    return True
+
+
 def accelerate(
     model: Model,
     format: str | None = None,
@@ -138,36 +161,20 @@ def accelerate(
     torch.Size([3, 256])
     """
     require_module(model)
-    asked, patterns = _checked_keeping(format, compute), _checked_patterns(skip)
+    asked, patterns = checked_keeping(format, compute), _checked_patterns(skip)
     skipped = _skipped(model, patterns)
     _refuse_other_arguments(model, skipped, asked, patterns)
     if _SKIP in vars(model):
         return model
 
-    left_alone = skipped | _adapters(model)
     try:
-        pack_weights(model, left_alone, asked)
+        pack_weights(model, skipped | _adapters(model), asked)
     finally:  # a model that ran out of memory half way can still be saved
         unpack_in_state_dict(model)
-    modules = [module for module in model.modules() if module not in left_alone]
-    for module in modules:
-        if takes_our_attention(module):
-            vars(module)["config"] = ConfigView(module.config, has_sinks(module))
-        if _wants_stand_in(module, skipped):
-            vars(module)["forward"] = stand_in_for(module)
-
-    ours = (StandIn, ConfigView)
-    if not any(isinstance(value, ours) for m in model.modules() for value in vars(m).values()):
+    if not install(model, asked, patterns, skipped):
         warnings.warn(
             f"accelerate changed nothing in this {type(model).__name__}: it found no dense layer,"
             " norm or attention that it knows, on the CPU and not skipped",
             stacklevel=2,
         )
-        return model
-    for module in modules:
-        vars(module)[_KEEPING] = asked[:2]
-    vars(model).update({_KEEPING: asked[:2], _SKIP: patterns})
-    for module in modules:  # so that the first call is as quick as the rest
-        if isinstance(forward := vars(module).get("forward"), StandIn) and forward.can_plan():
-            forward.plan()
     return model
