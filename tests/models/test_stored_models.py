@@ -8,8 +8,9 @@ import io
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
-from model_support import accelerate, error, format_of, is_fused, summary, tokens, torch
+from model_support import accelerate, error, format_of, is_fused, random, summary, tokens, torch
 
 import tensorkit as tk
 import tensorkit.torch
@@ -58,3 +59,42 @@ def test_a_pickle_names_two_functions(dtype):
 def test_a_pickle_that_cannot_be_read(state, message):
     with pytest.raises(tk.ArgumentError, match=message):
         tensorkit.torch._rebuild(*state)
+
+
+MATRICES = {
+    "float32": {},
+    "float64": {"dtype": "float64"},
+    "float16": {"dtype": "float16"},
+    "bfloat16": {"dtype": "bfloat16"},
+    "q4_0": {"format": "q4_0"},
+    "iq4_nl": {"format": "iq4_nl", "compute": "float32"},
+}
+
+
+def saved_and_loaded(value):
+    file = io.BytesIO()
+    torch.save(value, file)
+    file.seek(0)
+    return torch.load(file)
+
+
+@pytest.mark.parametrize("kept", MATRICES)
+@pytest.mark.parametrize("shape", [(40, 5), (3, 40, 5)])
+def test_a_prepacked_matrix_loads_with_torchs_defaults(kept, shape):
+    matrix = tk.prepack(random(*shape), **MATRICES[kept])
+    with torch.serialization.safe_globals([np.ndarray, np.dtype]):  # as transformers' Trainer does
+        pass
+    loaded = saved_and_loaded({"weights": matrix})["weights"]
+    assert repr(loaded) == repr(matrix)
+    assert loaded.to_numpy().tobytes() == matrix.to_numpy().tobytes()
+
+
+class MadeByCalling:
+    def __reduce__(self):
+        return np.ndarray, ((1,), "float32")
+
+
+@pytest.mark.parametrize("value", [np.array([None]), MadeByCalling()], ids=["objects", "a call"])
+def test_torch_load_still_refuses_other_arrays(value):
+    with pytest.raises(pickle.UnpicklingError):
+        saved_and_loaded(value)
