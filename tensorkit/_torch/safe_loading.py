@@ -42,8 +42,9 @@ def _empty_array(*_: Any) -> _Numbers:
 
 def allow_stored_matrices() -> None:
     """Names are given, so that other code that lists NumPy's for a while does not unlist ours."""
-    dtypes = [type(np.dtype(kind)) for kind in _TYPES]
-    named = [(_empty_array, f"numpy.{core}.multiarray._reconstruct") for core in ("core", "_core")]
-    named += [(_Numbers, "numpy.ndarray"), (np.dtype, "numpy.dtype")]  # type: ignore[list-item]
-    named += [(kind, f"{kind.__module__}.{kind.__name__}") for kind in (*dtypes, *_TYPES[4:])]
-    torch.serialization.add_safe_globals([rebuild, *named])
+    names: dict[str, Any] = {"numpy.ndarray": _Numbers, "numpy.dtype": np.dtype}
+    names |= {f"numpy.{core}.multiarray._reconstruct": _empty_array for core in ("core", "_core")}
+    names |= {f"ml_dtypes.{kind.__name__}": kind for kind in _TYPES if np.dtype(kind).kind == "V"}
+    # No file names these, but torch sets the state only of objects whose class is listed.
+    names |= {f"tensorkit.{kind.__name__}": type(np.dtype(kind)) for kind in _TYPES}
+    torch.serialization.add_safe_globals([rebuild, *zip(names.values(), names, strict=True)])

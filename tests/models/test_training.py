@@ -9,7 +9,7 @@ from tiny_models import WIDTH, tiny
 from tensorkit._torch.models.store import Store
 
 nn = torch.nn
-pytestmark = pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
+pytestmark = pytest.mark.filterwarnings(r"ignore:`\w+` is deprecated")
 
 
 @pytest.fixture
