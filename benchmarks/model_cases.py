@@ -6,11 +6,13 @@ Run by itself, it measures the sections whose names hold one of its arguments.
 import argparse
 import copy
 import gc
+import importlib.util
 import subprocess
 import sys
 import time
 import timeit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -23,7 +25,7 @@ import transformers
 from harness import OURS, SLOW, Array, Call, Case, Family, best_medians, mean_ratio, measure
 from huggingface_hub import hf_hub_download
 
-from tensorkit.torch import accelerate, summary
+from tensorkit.torch import accelerate, load_gguf, summary
 
 MINILM, MPNET = (f"sentence-transformers/all-{name}-v2" for name in ("MiniLM-L6", "mpnet-base"))
 GPT2, SMOLLM = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -90,22 +92,26 @@ def _embedders(ids: torch.Tensor, models: dict[str, Any]) -> dict[str, Call]:
 
 
 def _minilms() -> dict[str, Any]:
-    import openvino
     from peers import ORT, ort_session
 
     floats, integers = (
         hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
         for name in ("model", "model_quantized")
     )
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
-    return {
+    models = {
         OURS: accelerate(_load("AutoModel", MINILM), "q8_0"),
         "torch": _load("AutoModel", MINILM),
         "torch bfloat16": _load("AutoModel", MINILM, torch.bfloat16),
         ORT: partial(ort_session(floats).run, None),
         f"{ORT} int8": partial(ort_session(integers).run, None),
-        "OpenVINO": openvino.Core().compile_model(floats, "CPU", settings),
     }
+    if importlib.util.find_spec("openvino") is None:
+        print("OpenVINO does not race: pip install --no-deps openvino", file=sys.stderr)
+        return models
+    import openvino
+
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
+    return models | {"OpenVINO": openvino.Core().compile_model(floats, "CPU", settings)}
 
 
 def _embedding_shapes() -> Iterator[tuple[str, dict[str, Call], dict[str, float]]]:
@@ -154,43 +160,139 @@ def generation() -> Iterator[Case]:
         yield Case(f"q8_0 from {label}, 64 tokens after 32", partial(generate, ours), peers)
 
 
-def _private_bytes() -> int:
+def _lora_step(dtype: torch.dtype, format: str | None) -> Call:
+    """Rank 8 on every dense layer but the head, with AdamW. Without a format, in torch alone."""
+    import peft
+
+    model = _load("LlamaForCausalLM", SMOLLM, dtype)
+    if format:
+        accelerate(model, format)
+    model = peft.get_peft_model(model, peft.LoraConfig(r=8, target_modules="all-linear")).train()
+    optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], fused=True)
+    ids = _english(SMOLLM, 1, 128)
+
+    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    def step() -> Any:
+        loss = model(ids, labels=ids, use_cache=False).loss
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        return loss.detach()
+
+    return step
+
+
+def lora_steps() -> Iterator[Case]:
+    ours, theirs = _lora_step(torch.float32, "q8_0"), _lora_step(torch.float32, None)
+    yield Case("SmolLM2 in q8_0, 128 tokens", ours, {"torch": theirs}, tolerance=0.01)
+
+
+def _resident(field: str) -> int:
     status = Path("/proc/self/status").read_text()
-    return 1024 * int(status.partition("RssAnon:")[2].split()[0])
+    return 1024 * int(status.partition(f"{field}:")[2].split()[0])
 
 
-def _print_cost(format: str, dtype: str) -> None:
-    import torch._dynamo  # which transformers imports on first use
+def _with_peak(call: Call) -> tuple[Any, int]:
+    """Its result, and the most private memory that was seen while it ran."""
+    peak = 0
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(call)
+        while not wait([running], 0.001).done:
+            peak = max(peak, _resident("RssAnon"))
+    return running.result(), max(peak, _resident("RssAnon"))
 
-    model_class = transformers.LlamaForCausalLM
-    before = _private_bytes()
-    model: Any = model_class.from_pretrained(SMOLLM, dtype=dtype)
+
+def _accelerating(format: str, dtype: str) -> tuple[float, ...]:
+    before = _resident("RssAnon")
+    model = _load("LlamaForCausalLM", SMOLLM, getattr(torch, dtype))
     start = time.perf_counter()
-    accelerate(model, None if format == "None" else format)
+    accelerate(model, format)
     seconds = time.perf_counter() - start
     model.generate(torch.arange(100, 132)[None], max_new_tokens=8, do_sample=False)
     gc.collect()
-    print(seconds, _private_bytes() - before, summary(model).split()[-1].replace(",", ""))
+    return seconds, _resident("RssAnon") - before, int(summary(model).split()[-1].replace(",", ""))
+
+
+def _training(format: str, dtype: str) -> tuple[float, ...]:
+    """torch leaves bfloat16 weights in their mapped file, so here such pages count too."""
+    import peft  # noqa: F401
+
+    before = _resident("VmRSS")
+    step = _lora_step(getattr(torch, dtype), format)
+    loading = _resident("VmHWM") - before
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    step(), step()
+    return loading, _resident("VmHWM") - before
+
+
+def _opening(path: str) -> tuple[float, ...]:
+    import gguf  # noqa: F401
+
+    before, start = _resident("RssAnon"), time.perf_counter()
+    model, peak = _with_peak(partial(load_gguf, path))
+    seconds = time.perf_counter() - start
+    model.generate(torch.arange(100, 132)[None], max_new_tokens=8, do_sample=False)
+    return seconds, peak - before, _resident("RssAnon") - before
+
+
+def _in_new_process(function: Callable[..., Any], *arguments: str) -> list[float]:
+    command = [sys.executable, __file__, "--child", function.__name__, *arguments]
+    return list(map(float, subprocess.check_output(command).split()))
+
+
+def _megabytes(*sizes: float) -> list[str]:
+    return [f"{size / 1e6:.0f} MB" for size in sizes]
 
 
 def cost_of_the_call(_rounds: int) -> str:
-    """SmolLM2, each in a new process: its private memory after loading and eight tokens."""
+    """SmolLM2's private memory beyond the imports, after loading and eight tokens."""
     rows = []
     for format, dtype in ("q4_0", "bfloat16"), ("q4_0", "float32"), ("q8_0", "bfloat16"):
-        printed = subprocess.check_output([sys.executable, __file__, "--cost", format, dtype])
-        seconds, added, packed = map(float, printed.split())
-        sizes = f"{packed / 1e6:.0f} MB", f"{added / 1e6:.0f} MB", f"{added / packed:.2f}"
+        seconds, added, packed = _in_new_process(_accelerating, format, dtype)
+        sizes = *_megabytes(packed, added), f"{added / packed:.2f}"
         rows.append((format, dtype, report.duration(seconds), *sizes))
     header = "format", "loaded as", "the call", "weights", "private memory added", "ratio"
     return report.table(header, rows)
+
+
+def lora_memory(_rounds: int) -> str:
+    """Peaks of resident memory beyond the imports."""
+    rows = []
+    for dtype in "float32", "bfloat16":
+        ours, theirs = (_in_new_process(_training, format, dtype) for format in ("q4_0", ""))
+        rows.append((dtype, *_megabytes(*ours, *theirs), f"{ours[1] / theirs[1]:.2f}"))
+    header = (
+        "activations",
+        "q4_0, loading",
+        "q4_0, steps",
+        "torch, loading",
+        "torch, steps",
+        "ratio",
+    )
+    return report.table(header, rows)
+
+
+def cost_of_load_gguf(paths: list[Path]) -> str:
+    """Private memory beyond the imports: the peak, and what is left after eight tokens."""
+    rows = []
+    for path in paths:
+        (seconds, peak, after), size = _in_new_process(_opening, str(path)), path.stat().st_size
+        sizes = *_megabytes(size, after, peak), f"{peak / size:.2f}"
+        rows.append((path.name, report.duration(seconds), *sizes))
+    return report.table(("file", "the call", "size", "afterwards", "peak", "ratio"), rows)
 
 
 FAMILIES = [
     Family("float models", float_models),
     Family("embeddings", embeddings),
     Family("generate", generation),
+    Family("a LoRA step", lora_steps),
 ]
-STUDIES = {"every embedder": every_embedder, "cost of accelerate": cost_of_the_call}
+STUDIES = {
+    "every embedder": every_embedder,
+    "cost of accelerate": cost_of_the_call,
+    "LoRA's memory": lora_memory,
+}
 
 
 def _run(family: Family, rounds: int) -> None:
@@ -211,11 +313,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--cost", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--gguf", type=Path, nargs="+", help="measure load_gguf on these instead")
+    parser.add_argument("--child", nargs="+", help=argparse.SUPPRESS)
     options = parser.parse_args()
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    if options.cost:
-        return _print_cost(*options.cost)
+    if options.child:
+        importlib.import_module("torch._dynamo")  # as transformers does on first use
+        importlib.import_module("transformers.models.llama.modeling_llama")
+        return print(*globals()[options.child[0]](*options.child[1:]))
+    if options.gguf:
+        return print(cost_of_load_gguf(options.gguf))
     for family in FAMILIES:
         if any(word in family.name for word in options.only or [""]):
             _run(family, options.rounds)

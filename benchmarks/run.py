@@ -19,6 +19,7 @@ import layout_cases
 import limits
 import memory
 import minilm_cases
+import model_cases
 import neighbours
 import peers
 import pointwise_cases
@@ -45,6 +46,7 @@ STUDIES = {
     "attention's memory": attention_cases.extra_memory,
     "graph building": splinecnn_cases.graph_building,
     "large graphs": memory.large_graphs,
+    **model_cases.STUDIES,
 }
 
 
@@ -70,6 +72,7 @@ def families(cora: Path | None) -> list[Family]:
         Family("transpose", layout_cases.transposes),
         Family("broadcast, pack", layout_cases.broadcasts_and_packs),
         Family("all-MiniLM-L6-v2", minilm_cases.end_to_end),
+        *model_cases.FAMILIES,
         Family("SplineCNN, against plain PyTorch", splinecnn_cases.against_plain_torch),
         Family("SplineCNN, against Conv2d", splinecnn_cases.against_conv2d),
         Family("spline conv, against SciPy", partial(spline_cases.against_scipy, cora)),

@@ -15,6 +15,7 @@ nav:
   - Python reference: reference.md
   - Quantised weights: quantised.md
   - Attention: attention.md
+  - Training: training.md
   - Splines: splines.md
   - Coming from elsewhere: coming-from.md
   - C API: c-api.md

@@ -1,6 +1,7 @@
 """What accelerate promises of a transformers model, beyond its results."""
 
 import copy
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -18,6 +19,8 @@ from model_support import (
     twins,
 )
 from tiny_models import WIDTH, generated, inputs_for, tiny
+
+import tensorkit as tk
 
 pytestmark = pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
 KEEPINGS = [(None, torch.float32), ("q8_0", torch.float32), (None, torch.bfloat16)]
@@ -179,3 +182,49 @@ def test_a_token_outside_a_packed_table(word):
     model = accelerate(tiny("llama", tie_word_embeddings=True), "q8_0")
     with pytest.raises(IndexError):
         model(torch.tensor([[1, word]]))
+
+
+@pytest.mark.parametrize("kind", ["bert", "llama", "phi3", "mixtral"])
+@pytest.mark.parametrize(
+    ("format", "compute", "tolerance"),
+    [
+        (None, "bfloat16x6", EXACT),
+        (None, "bfloat16x3", 1e-3),
+        (None, "bfloat16", 0.05),
+        ("q8_0", "bfloat16", 0.1),
+    ],
+)
+def test_compute_reaches_every_product(kind, format, compute, tolerance, monkeypatch):
+    pair, asked = twins(tiny(kind), format, compute=compute), set()
+    assert f"{format or 'float32'} in {compute}" in summary(pair[1])
+    assert is_fused(pair[1]) == (kind in ("bert", "llama"))
+
+    def recording(*arguments, compute, **keywords):
+        asked.add(compute)
+        return tk.attention(*arguments, compute=compute, **keywords)
+
+    monkeypatch.setattr("tensorkit._torch.models.attention.attention", recording)
+    if kind == "mixtral":  # or a near tie would choose another expert
+        for model in pair:
+            for layer in model.model.layers:
+                layer.mlp.gate.top_k = len(layer.mlp.gate.weight)
+    assert_alike(pair, lambda model: model(**tokens())[0], tolerance)
+    assert asked == {compute if compute == "bfloat16" else None}
+    assert summary(pickle.loads(pickle.dumps(pair[1]))) == summary(pair[1])
+
+
+@pytest.mark.parametrize("kind", ["bert", "llama", "gpt2"])
+@torch.no_grad()
+def test_a_bfloat16_block_feeds_bfloat16_instructions(kind, monkeypatch):
+    monkeypatch.setattr("tensorkit._torch.models.block._multiplies_bfloat16", lambda: True)
+    (original, fast), types = twins(tiny(kind).bfloat16()), set()
+
+    def recording(a, *arguments, **keywords):
+        types.add(a.dtype.name)
+        return tk.gemm(a, *arguments, **keywords)
+
+    monkeypatch.setattr("tensorkit._torch.models.dense.gemm", recording)
+    ours, theirs = fast(**tokens())[0], original(**tokens())[0]
+    exact = original.double()(**tokens())[0]
+    assert types == {"bfloat16"}
+    assert error(ours.double(), exact) <= 2 * error(theirs.double(), exact)

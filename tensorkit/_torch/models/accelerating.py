@@ -13,7 +13,7 @@ from ...errors import ArgumentError, DTypeError
 from .checkpoints import unpack_in_state_dict
 from .config_view import ConfigView, has_sinks, takes_our_attention
 from .dense import is_dense, plan_dense
-from .formats import Keeping
+from .formats import KEEPING, Keeping
 from .norms import is_norm, plan_norm
 from .packing import pack_weights
 from .stand_in import StandIn, has_own_forward
@@ -22,8 +22,7 @@ from .weight import PackedWeight
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# Pickles hold these attributes, as plain tuples.
-_KEEPING, _SKIP = "_tensorkit_keeping", "_tensorkit_skip"
+_SKIP = "_tensorkit_skip"  # an attribute of the model, which pickles hold
 
 
 def require_module(model: object) -> None:
@@ -77,7 +76,7 @@ def _refuse_other_arguments(
     model: nn.Module, skipped: set[nn.Module], asked: Keeping, patterns: tuple[str, ...]
 ) -> None:
     for name, module in model.named_modules():
-        before = vars(module).get(_KEEPING, asked[:2])
+        before = vars(module).get(KEEPING, asked[:2])
         if before != asked[:2] and (module is model or module not in skipped):
             raise ArgumentError(
                 f"{name or 'model'} was accelerated with format={before[0]!r} and"
@@ -118,8 +117,8 @@ def install(
     if not any(isinstance(value, ours) for m in model.modules() for value in vars(m).values()):
         return False
     for module in modules:
-        vars(module)[_KEEPING] = asked[:2]
-    vars(model).update({_KEEPING: asked[:2], _SKIP: patterns})
+        vars(module)[KEEPING] = asked[:2]
+    vars(model).update({KEEPING: asked[:2], _SKIP: patterns})
     for module in modules:  # so that the first call is as quick as the rest
         if isinstance(forward := vars(module).get("forward"), StandIn) and forward.can_plan():
             forward.plan()
@@ -147,7 +146,7 @@ def accelerate(
         `None` keeps the weights' type, and so the results. One of `quantize`'s formats makes the
         model smaller and faster. Routers, classifiers and a language model's head stay more exact.
     compute
-        The arithmetic, as for `prepack`.
+        The least precision that will do, as for `prepack`. `"bfloat16"` holds for attention too.
     skip
         Submodules to leave alone, as `fnmatch` patterns of the names in `model.named_modules()`.
         A pattern that matches nothing is an error.

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from ..._args.types import Array
 from ..._ops.attention import attention, attention_backward
+from .formats import attention_compute
 from .gradients import applied
 from .hooks import is_watched
 from .readable import (
@@ -136,8 +137,9 @@ def _on_kernels(
         return None
     given = {"scaling": scaling, "is_causal": is_causal}
     given |= {} if position_bias is None else {"position_bias": position_bias}
+    options = {"scale": scaling, "compute": attention_compute(module)}
     operation = _Attention(
-        causal, {"scale": scaling}, lambda *qkv: original(module, *qkv, attention_mask, **given)
+        causal, options, lambda *qkv: original(module, *qkv, attention_mask, **given)
     )
     return applied(operation, query, key, value, with_bias(attention_mask, position_bias), sinks)
 

@@ -1,5 +1,6 @@
 """The arithmetic of a transformer block, on arrays."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,11 +8,17 @@ import numpy as np
 
 from ..._args.types import Array, DType
 from ..._ops.pointwise import activation
+from ..._runtime import runtime_info
 from .dense import Dense
 from .norms import Norm
 
 # From q, k and v to the context, each batch x tokens x heads x d. It may overwrite them.
 Attend = Callable[[Array, Array, Array], Array]
+_FLOAT32 = np.dtype(np.float32)
+
+
+def _multiplies_bfloat16() -> bool:
+    return runtime_info()["isa"] in ("amx", "avx512_bf16")
 
 
 def converted(x: Array, dtype: DType) -> Array:
@@ -33,14 +40,22 @@ class Block:
     mlp_norm: Norm
     head_norms: list[Norm]  # of q and k, or none
 
+    def __post_init__(self) -> None:
+        layers = *self.qkv, self.project, self.gate or self.up, self.up, self.down
+        kinds = {(layer.store.matrix.dtype.name, layer.store.matrix.compute) for layer in layers}
+        self._gains_by_bfloat16 = kinds == {("bfloat16", None)} and _multiplies_bfloat16()
+
     def __call__(self, source: Array, attend: Attend) -> Array:
-        """Half types are widened once, so nothing inside is rounded to them."""
+        """Half types are widened once, so the sums of residuals are not rounded to them. Inputs of
+        products are, as in torch, only where that takes faster instructions."""
         batch, tokens, width = source.shape
-        work_type = source.dtype if source.itemsize >= 4 else np.dtype(np.float32)
+        work_type = source.dtype if source.itemsize >= 4 else _FLOAT32
         result = converted(source, work_type)
         x = result.reshape(-1, width)
+        narrows = self._gains_by_bfloat16 and source.dtype.kind == "V"
+        fed = functools.partial(converted, dtype=source.dtype) if narrows else np.asarray
 
-        normed = self.attention_norm(x) if self.norms_first else x
+        normed = fed(self.attention_norm(x) if self.norms_first else x)
         if len(self.qkv) == 1:
             joint = self.qkv[0](normed).reshape(batch, tokens, 3, -1, self.head_width)
             q, k, v = joint.transpose(2, 0, 1, 3, 4)
@@ -53,9 +68,9 @@ class Block:
         self.project.add_to(x, attend(q, k, v).reshape(len(x), -1))
 
         if self.norms_first:
-            self._add_mlp(x, self.mlp_norm(x, out=normed))
+            self._add_mlp(x, fed(self.mlp_norm(x)))
         else:
-            self._add_mlp(x, self.attention_norm(x, out=x))
+            self._add_mlp(x, fed(self.attention_norm(x, out=x)))
             self.mlp_norm(x, out=x)
         return result if work_type is source.dtype else converted(result, source.dtype)
 

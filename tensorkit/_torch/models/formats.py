@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..._args.formats import FORMATS, Format, block_format
 from .readable import is_plain
 
+KEEPING = "_tensorkit_keeping"  # each module's format and compute, which pickles hold as a tuple
 _LEAST_DEPTH, _LEAST_COLUMNS = 32, 64  # below these, floats are faster than integers
 _LEAST_WEIGHT = 1e-3  # if none is larger, the blocks' float16 scales lose their digits
 _MOST_EXPERTS = 512
@@ -26,6 +27,11 @@ class Keeping(NamedTuple):
     compute: str | None = None
     dtype: str | None = None
     rounds_twice: bool = False
+
+
+def attention_compute(module: nn.Module) -> str | None:
+    """Of all that `accelerate` can be asked for, attention knows only this one."""
+    return "bfloat16" if vars(module).get(KEEPING, ())[1:] == ("bfloat16",) else None
 
 
 def _bits(format: Format) -> float:
@@ -47,12 +53,14 @@ def _holds(format: Format, values: Tensor) -> bool:
 
 
 def layer_keeping(name: str, values: Tensor, k: int, n: int, asked: Keeping) -> Keeping:
-    if asked.format is None:
-        return asked
     # A small error in a router or a classifier changes a choice, and they are small anyway.
     decides = _DECIDES.search(name) or (_GATES.search(name) and n <= min(k, _MOST_EXPERTS))
+    if decides:
+        return Keeping()
+    if asked.format is None:
+        return asked
     format = _fitting(block_format(asked.format), k)
-    if decides or k < _LEAST_DEPTH or n < _LEAST_COLUMNS or not (format and _holds(format, values)):
+    if k < _LEAST_DEPTH or n < _LEAST_COLUMNS or not (format and _holds(format, values)):
         return Keeping()
     return Keeping(format.name, asked.compute)
 

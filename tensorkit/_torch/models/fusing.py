@@ -128,7 +128,9 @@ def _plan(module: nn.Module) -> TorchBlock | TransformersBlock | None:
             pairs = plan.probe()
         except (AttributeError, RuntimeError, TypeError, ValueError):  # it is not what it seemed
             return None
-    is_exact = computes <= {None, "float32"} and all(y.itemsize >= 4 for _, y in pairs)
+    is_exact = computes <= {None, "float32", "bfloat16x6"} and all(
+        y.itemsize >= 4 for _, y in pairs
+    )
     return plan if all(agrees(*pair, _EXACT if is_exact else _ROUNDED) for pair in pairs) else None
 
 

@@ -11,6 +11,7 @@ from ..._args.types import Array
 from ..tensors import as_tensor, viewed
 from .attention import attend
 from .block import Block
+from .formats import attention_compute
 from .readable import FLOATS, is_float_input, is_readable, wants_gradients
 from .stand_in import probe_values
 
@@ -28,16 +29,17 @@ def _visible(mask: Any, *shapes: tuple[int, ...]) -> Array | None:
     return visible if (visible | (offsets == -np.inf)).all() else None
 
 
-def _attend(q: Array, k: Array, v: Array, mask: Array | None = None) -> Array:
-    return attend(q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2), mask, False)
-
-
 class TorchBlock:
     def __init__(self, module: Any, block: Block, floats: list[Tensor]) -> None:
         self.module, self.block, self.floats = module, block, floats
         attention = module.self_attn
         self.width, self.heads = attention.embed_dim, attention.num_heads
         self.batch_first = attention.batch_first
+        self.compute = attention_compute(attention)
+
+    def _attend(self, q: Array, k: Array, v: Array, mask: Array | None = None) -> Array:
+        q, k, v = q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)
+        return attend(q, k, v, mask, False, compute=self.compute)
 
     def run(
         self,
@@ -68,7 +70,7 @@ class TorchBlock:
             if is_token is None:
                 return None
             mask = is_token[:, None, None] if mask is None else mask & is_token[:, None, None]
-        y = as_tensor(self.block(x, lambda q, k, v: _attend(q, k, v, mask)))
+        y = as_tensor(self.block(x, lambda q, k, v: self._attend(q, k, v, mask)))
         return y if self.batch_first else y.transpose(0, 1).contiguous()
 
     def _run_nested(self, src: Tensor) -> Tensor | None:
@@ -81,7 +83,7 @@ class TorchBlock:
         spans = list(itertools.pairwise(itertools.accumulate(lengths, initial=0)))
 
         def attend_within(q: Array, k: Array, v: Array) -> Array:
-            return np.hstack([_attend(q[:, a:b], k[:, a:b], v[:, a:b]) for a, b in spans])
+            return np.hstack([self._attend(q[:, a:b], k[:, a:b], v[:, a:b]) for a, b in spans])
 
         y = as_tensor(self.block(viewed(rows)[None], attend_within)[0])
         return torch.nested.as_nested_tensor(list(y.split(lengths)))  # type: ignore[no-untyped-call]

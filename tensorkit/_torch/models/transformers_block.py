@@ -18,6 +18,7 @@ from .block import Block, converted
 from .cache import appender
 from .config_view import real_config
 from .families import Family
+from .formats import attention_compute
 from .readable import is_float_input, wants_gradients
 from .stand_in import probe_values
 
@@ -69,6 +70,7 @@ class TransformersBlock:
         self.settings = {_ATTENTION: "eager"} if config is None else vars(real_config(config))
         self.is_causal = getattr(attention, "is_causal", False)
         self.scale = getattr(attention, "scaling", None)
+        self.compute = attention_compute(attention)
         self.layer_index = getattr(attention, "layer_idx", None)
         context_width, self.width = block.project.store.matrix.shape
         self.heads = context_width // block.head_width
@@ -132,7 +134,7 @@ class TransformersBlock:
                 k, v = converted(k, source.dtype), converted(v, source.dtype)
             if append:
                 k, v = append(k, v)
-            return attend(q, k, v, mask, causal, scale=self.scale)
+            return attend(q, k, v, mask, causal, scale=self.scale, compute=self.compute)
 
         y = as_tensor(self.block(source, attend_to_cache))
         return (y,) if self.returns_tuple else y

@@ -47,4 +47,5 @@ def in_halves(tensor: StoredTensor, head_width: int) -> StoredTensor:
 def packed(tensor: StoredTensor, compute: str | None) -> PrepackedMatrix:
     if tensor.kind not in _FLOATS:
         return prepack_blocks(tensor.data, tensor.kind.name.lower(), compute=compute)
-    return prepack(tensor.data.view(_FLOATS[tensor.kind]), trans_b=True)
+    floats = tensor.data.view(_FLOATS[tensor.kind])
+    return prepack(floats, trans_b=True, compute=None if compute == "int8" else compute)
