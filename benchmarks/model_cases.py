@@ -165,9 +165,9 @@ def _lora_step(dtype: torch.dtype, format: str | None) -> Call:
     import peft
 
     model = _load("LlamaForCausalLM", SMOLLM, dtype)
+    model = peft.get_peft_model(model, peft.LoraConfig(r=8, target_modules="all-linear")).train()
     if format:
         accelerate(model, format)
-    model = peft.get_peft_model(model, peft.LoraConfig(r=8, target_modules="all-linear")).train()
     optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], fused=True)
     ids = _english(SMOLLM, 1, 128)
 

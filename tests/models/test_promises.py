@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -228,3 +229,18 @@ def test_a_bfloat16_block_feeds_bfloat16_instructions(kind, monkeypatch):
     exact = original.double()(**tokens())[0]
     assert types == {"bfloat16"}
     assert error(ours.double(), exact) <= 2 * error(theirs.double(), exact)
+
+
+@pytest.mark.parametrize("kind", ["bert", "llama", "qwen2"])
+@pytest.mark.parametrize("format", [None, "q4_0"])
+@torch.no_grad()
+def test_layers_that_share_a_product_can_still_be_used_alone(kind, format):
+    model = accelerate(tiny(kind), format)
+    layer = next(m for name, m in model.named_modules() if name.endswith(("k_proj", "key")))
+    joint, before, table = weakref.ref(layer.weight.store.whole), model(**tokens()), summary(model)
+    weight, x = layer.weight.clone(), random(3, WIDTH)
+    assert layer.weight.store.whole.shape[1] > len(weight)  # reading it leaves it joined
+    assert error(layer(x), torch.nn.functional.linear(x, weight, layer.bias)) <= 0.02
+    assert error(model(**tokens()), before) == 0
+    assert joint() is None
+    assert summary(model) == table

@@ -42,10 +42,17 @@ def quantised_twins(kind, format="q4_0"):
     return original, fast
 
 
-@pytest.mark.parametrize("kind", ["llama", "qwen3", "phi3", "mistral"])
+def adapted_twins(peft, kind="llama", **options):
+    """A second call finds the adapters, and fuses them with their layers."""
+    original, fast = (with_lora(peft, model, **options) for model in quantised_twins(kind))
+    return original, accelerate(fast, "q4_0", compute="float32")
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3", "phi3", "mistral", "gpt2"])
 @pytest.mark.parametrize("padding", [None, "left"])
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 def test_lora_gradients_are_those_of_float64(peft, kind, padding, monkeypatch):
-    original, fast = (with_lora(peft, model) for model in quantised_twins(kind))
+    original, fast = (model.eval() for model in adapted_twins(peft, kind))
     expected = [x.float() for x in lora_gradients(original.double(), padding)]
     monkeypatch.delattr(Store, "unpacked")
     assert error(lora_gradients(fast, padding), expected) <= EXACT
@@ -72,7 +79,8 @@ def test_gradient_checkpointing_gives_the_same_gradients(peft, is_reentrant):
     calls = []
     saving.model.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
     plain, saving = (with_lora(peft, model, lora_dropout=0.1) for model in (plain, saving))
-    assert error(lora_gradients(saving), lora_gradients(plain)) <= 1e-6
+    accelerate(saving, "q8_0")
+    assert error(lora_gradients(saving), lora_gradients(plain)) <= 0.02
     assert len(calls) == 2
 
 
@@ -81,7 +89,7 @@ def test_an_adapter_is_trained_saved_and_merged(peft, dtype, tmp_path):
     def base():
         return accelerate(tiny("llama", tie_word_embeddings=True).to(dtype), "q8_0")
 
-    model = with_lora(peft, base(), init_lora_weights=True)
+    model = accelerate(with_lora(peft, base(), init_lora_weights=True), "q8_0")
     optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=0.01)
     first = float(loss_of(model).detach())
     for _ in range(8):
@@ -92,7 +100,8 @@ def test_an_adapter_is_trained_saved_and_merged(peft, dtype, tmp_path):
     with torch.no_grad():
         trained = float(loss_of(model.eval()))
         assert trained < first / 2
-        assert float(loss_of(peft.PeftModel.from_pretrained(base(), tmp_path))) == trained
+        again = accelerate(peft.PeftModel.from_pretrained(base(), tmp_path), "q8_0")
+        assert float(loss_of(again)) == trained
         merged = model.merge_and_unload()
         assert is_fused(merged)
         assert format_of(merged, "model.layers.*.mlp.up_proj") == "q8_0 in int8"
@@ -101,13 +110,100 @@ def test_an_adapter_is_trained_saved_and_merged(peft, dtype, tmp_path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"use_dora": True}, {"modules_to_save": ["lm_head"]}, {"target_modules": ["embed_tokens"]}],
+    [
+        {"lora_dropout": 0.3},
+        {"lora_bias": True},
+        {"use_rslora": True},
+        {"use_dora": True},
+        {"modules_to_save": ["lm_head"]},
+        {"target_modules": ["embed_tokens"]},
+    ],
     ids=str,
 )
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_other_kinds_of_adapter(peft, options):
-    original, fast = (with_lora(peft, model, **options) for model in quantised_twins("llama"))
+    original, fast = adapted_twins(peft, **options)
     assert error(lora_gradients(fast), lora_gradients(original)) <= EXACT
+
+
+def test_a_fused_adapter_runs_no_product_in_torch(peft):
+    model = adapted_twins(peft)[1]
+    with torch.profiler.profile() as profile:
+        lora_gradients(model)
+    assert not {"aten::mm", "aten::_log_softmax"} & {event.name for event in profile.events()}
+
+
+def layer_of(model):
+    return model.base_model.model.model.layers[0].mlp.up_proj
+
+
+def second_adapter(model):
+    torch.manual_seed(1)
+    model.add_adapter("other", copy.deepcopy(model.peft_config["default"]))
+    return model
+
+
+SWITCHES = {
+    "off": lambda model: model.base_model.disable_adapter_layers(),
+    "scaled": lambda model: layer_of(model).scale_layer(3),
+    "another": lambda model: second_adapter(model).set_adapter("other"),
+    "two": lambda model: second_adapter(model).base_model.set_adapter(["default", "other"]),
+    "hook": lambda model: layer_of(model).lora_A.default.register_forward_hook(lambda *a: 2 * a[2]),
+}
+
+
+@pytest.mark.parametrize("switch", SWITCHES)
+@torch.no_grad()
+def test_a_switch_of_adapters_is_followed(peft, switch):
+    pair = adapted_twins(peft)
+    before = pair[1](**tokens()).logits
+    for model in pair:
+        SWITCHES[switch](model)
+    theirs, ours = (model(**tokens()).logits for model in pair)
+    assert error(ours, theirs) <= EXACT < 0.01 < error(ours, before)
+
+
+def test_a_second_derivative_through_an_adapter(peft):
+    x = random(3, WIDTH).requires_grad_()
+    theirs, ours = (second_derivative(layer_of(model), x) for model in adapted_twins(peft))
+    assert error(ours, theirs) <= EXACT
+
+
+LABELS = tokens()["input_ids"].masked_fill(random(2, 9) > 0.5, -100)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {},
+        {"num_items_in_batch": torch.tensor(40)},
+        {"shift_labels": LABELS.flip(1)},
+        {"ignore_index": 7, "labels": LABELS.masked_fill(LABELS < 0, 7)},
+        {"labels": torch.full((2, 9), -100)},
+    ],
+    ids=["plain", "a count", "shifted", "another to ignore", "all ignored"],
+)
+def test_the_loss_and_its_gradient(keywords):
+    def loss_and_gradient(model):
+        logits = random(2, 9, 128).requires_grad_()
+        loss = model.loss_function(logits, vocab_size=128, **{"labels": LABELS} | keywords)
+        return loss, torch.autograd.grad(3 * loss, logits)
+
+    assert (
+        error(loss_and_gradient(accelerate(tiny("llama"))), loss_and_gradient(tiny("llama")))
+        <= 1e-6
+    )
+
+
+def test_a_loss_of_the_users_own_stays():
+    model = tiny("llama")
+    model.loss_function = lambda **_: torch.tensor(5.0)
+    assert loss_of(accelerate(model)) == 5
+
+
+def test_a_label_outside_the_vocabulary():
+    with pytest.raises(IndexError):
+        accelerate(tiny("llama"))(**tokens(), labels=tokens()["input_ids"] + 100)
 
 
 def second_derivative(f, x):

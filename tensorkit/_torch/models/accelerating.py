@@ -14,8 +14,9 @@ from .checkpoints import unpack_in_state_dict
 from .config_view import ConfigView, has_sinks, takes_our_attention
 from .dense import is_dense, plan_dense
 from .formats import KEEPING, Keeping
+from .loss import Loss, takes_our_loss
 from .norms import is_norm, plan_norm
-from .packing import pack_weights
+from .packing import pack_weights, return_freed_memory
 from .stand_in import StandIn, has_own_forward
 from .stand_ins import has_stand_in, stand_in_for
 from .weight import PackedWeight
@@ -111,6 +112,8 @@ def install(
     for module in modules:
         if takes_our_attention(module):
             vars(module)["config"] = ConfigView(module.config, has_sinks(module))
+        if takes_our_loss(module):
+            module.loss_function = Loss(module)  # type: ignore[assignment]
         if _wants_stand_in(module, skipped):
             vars(module)["forward"] = stand_in_for(module)
     ours = (StandIn, ConfigView)
@@ -122,6 +125,7 @@ def install(
     for module in modules:  # so that the first call is as quick as the rest
         if isinstance(forward := vars(module).get("forward"), StandIn) and forward.can_plan():
             forward.plan()
+    return_freed_memory()
     return True
 
 

@@ -11,6 +11,7 @@ from ..._ops.pointwise import activation
 from ..._runtime import runtime_info
 from .dense import Dense
 from .norms import Norm
+from .siblings import Siblings
 
 # From q, k and v to the context, each batch x tokens x heads x d. It may overwrite them.
 Attend = Callable[[Array, Array, Array], Array]
@@ -30,19 +31,18 @@ def converted(x: Array, dtype: DType) -> Array:
 class Block:
     norms_first: bool
     head_width: int
-    qkv: list[Dense]  # three layers, or one that holds them in equal parts
+    qkv: Siblings  # three layers, or one that holds them in equal parts
     project: Dense
     attention_norm: Norm
-    gate: Dense | None
-    up: Dense
+    up: Siblings  # the gate's layer first, if there is one
     activation: str
     down: Dense
     mlp_norm: Norm
     head_norms: list[Norm]  # of q and k, or none
 
     def __post_init__(self) -> None:
-        layers = *self.qkv, self.project, self.gate or self.up, self.up, self.down
-        kinds = {(layer.store.matrix.dtype.name, layer.store.matrix.compute) for layer in layers}
+        layers = *self.qkv.layers, self.project, *self.up.layers, self.down
+        kinds = {(layer.store.whole.dtype.name, layer.store.whole.compute) for layer in layers}
         self._gains_by_bfloat16 = kinds == {("bfloat16", None)} and _multiplies_bfloat16()
 
     def __call__(self, source: Array, attend: Attend) -> Array:
@@ -56,13 +56,12 @@ class Block:
         fed = functools.partial(converted, dtype=source.dtype) if narrows else np.asarray
 
         normed = fed(self.attention_norm(x) if self.norms_first else x)
-        if len(self.qkv) == 1:
-            joint = self.qkv[0](normed).reshape(batch, tokens, 3, -1, self.head_width)
+        parts = self.qkv(normed)
+        if len(parts) == 1:
+            joint = parts[0].reshape(batch, tokens, 3, -1, self.head_width)
             q, k, v = joint.transpose(2, 0, 1, 3, 4)
         else:
-            q, k, v = [
-                part(normed).reshape(batch, tokens, -1, self.head_width) for part in self.qkv
-            ]
+            q, k, v = [part.reshape(batch, tokens, -1, self.head_width) for part in parts]
         for norm, heads in zip(self.head_norms, (q, k), strict=False):
             norm(heads, out=heads)
         self.project.add_to(x, attend(q, k, v).reshape(len(x), -1))
@@ -75,9 +74,9 @@ class Block:
         return result if work_type is source.dtype else converted(result, source.dtype)
 
     def _add_mlp(self, x: Array, normed: Array) -> None:
-        if self.gate is None:
-            inner = self.up(normed, self.activation)
+        if len(self.up.layers) == 1:
+            inner = self.up.layers[0](normed, self.activation)
         else:
-            inner = self.gate(normed)
-            activation(inner, self.activation, gate=self.up(normed), out=inner)
+            gate, up = self.up(normed)
+            inner = activation(gate, self.activation, gate=up)
         self.down.add_to(x, inner)

@@ -37,7 +37,7 @@ class Dense:
     def run(self, *args: Any, **kwargs: Any) -> Tensor | None:
         if len(args) != 1 or kwargs or not holds_floats(x := args[0]):
             return None
-        fits = x.shape[-1:] == self.store.matrix.shape[:1]
+        fits = x.shape[-1:] == self.store.product_shape[:1]
         return multiplied(x, self.store, *self.floats) if fits else None
 
 
@@ -47,7 +47,7 @@ def dense_of(weight: Any, bias: Any, is_transposed: bool = True) -> Dense | None
     if weight.store.is_transposed != is_transposed:
         return None
     if bias is not None and not (
-        is_plain(bias) and bias.dtype in FLOATS and bias.shape == weight.store.matrix.shape[1:]
+        is_plain(bias) and bias.dtype in FLOATS and bias.shape == weight.store.product_shape[1:]
     ):
         return None
     return Dense(weight.store, optional_view(bias), [] if bias is None else [bias])

@@ -11,6 +11,7 @@ from .dense import Dense, dense_of, plan_dense
 from .families import FAMILIES, TORCH_ENCODER, Family
 from .hooks import forward_hooks, has_global_hooks, recorder_of
 from .norms import Norm, plan_norm
+from .siblings import Siblings
 from .stand_in import StandIn, agrees, class_name, has_own_forward, is_patched
 from .torch_block import TorchBlock
 from .transformers_block import TransformersBlock
@@ -77,11 +78,10 @@ class _Reader:
         return Block(
             norms_first=self.at("norm_first") if family is TORCH_ENCODER else family.norms_first,
             head_width=self.at(family.head_width),
-            qkv=[self.dense(path) for path in family.qkv],
+            qkv=Siblings([self.dense(path) for path in family.qkv]),
             project=self.dense(family.project),
             attention_norm=self.norm(family.attention_norm),
-            gate=self.dense(family.gate) if family.gate else None,
-            up=self.dense(family.up),
+            up=Siblings([self.dense(path) for path in (family.gate, family.up) if path]),
             activation=self.activation(family.activation),
             down=self.dense(family.down),
             mlp_norm=self.norm(family.mlp_norm),
@@ -122,7 +122,7 @@ def _plan(module: nn.Module) -> TorchBlock | TransformersBlock | None:
         plan = TorchBlock(module, block, floats)
     else:
         plan = TransformersBlock(module, family, block, floats, recorders)
-    computes = {layer.store.matrix.compute for layer in reader.layers if isinstance(layer, Dense)}
+    computes = {layer.store.whole.compute for layer in reader.layers if isinstance(layer, Dense)}
     with torch.no_grad():
         try:
             pairs = plan.probe()
@@ -131,7 +131,11 @@ def _plan(module: nn.Module) -> TorchBlock | TransformersBlock | None:
     is_exact = computes <= {None, "float32", "bfloat16x6"} and all(
         y.itemsize >= 4 for _, y in pairs
     )
-    return plan if all(agrees(*pair, _EXACT if is_exact else _ROUNDED) for pair in pairs) else None
+    if not all(agrees(*pair, _EXACT if is_exact else _ROUNDED) for pair in pairs):
+        return None
+    block.qkv.join()  # only now, since the probe has used each layer by itself
+    block.up.join()
+    return plan
 
 
 class BlockStandIn(StandIn):

@@ -64,8 +64,9 @@ class _Product(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, store: Store, bias: Any, trans_b: bool, experts: Array | None
     ) -> Tensor:
+        y = product(x, store, optional_view(bias), trans_b, experts)
         ctx.known = store.copy(), trans_b, experts  # a later write to the weight changes the store
-        return product(x, store, optional_view(bias), trans_b, experts)
+        return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> Any:  # type: ignore[override]

@@ -101,4 +101,3 @@ def pack_weights(model: nn.Module, skipped: set[nn.Module], asked: Keeping) -> N
         for holder in holders:
             holder.module._parameters[holder.name] = weight
         del values
-    return_freed_memory()

@@ -36,6 +36,19 @@ def _twice_rounded_product(rows: Array, matrix: PrepackedMatrix, bias: Array | N
     return y
 
 
+def array_product(
+    x: Array, store: Store, bias: Array | None = None, trans_b: bool = False
+) -> Array:
+    """In the type of x."""
+    rows, matrix = x.reshape(-1, x.shape[-1]), store.matrix  # one product, however the batch lies
+    if store.rounds_twice and not trans_b:
+        y = _twice_rounded_product(rows, matrix, bias)
+    else:
+        dtype = None if x.dtype == matrix.dtype else x.dtype
+        y = gemm(rows, matrix, bias, trans_b=trans_b, dtype=dtype)
+    return y.reshape(*x.shape[:-1], y.shape[-1])
+
+
 def product(
     x: Tensor,
     store: Store,
@@ -43,16 +56,10 @@ def product(
     trans_b: bool = False,
     experts: Array | None = None,
 ) -> Tensor:
-    """In the type of x."""
-    source, matrix = viewed(x), store.matrix
-    dtype = None if source.dtype == matrix.dtype else source.dtype
+    rows = viewed(x)
     with torch_threads:
-        if experts is not None:
-            y = gemm(source, matrix, bias, experts=experts, trans_b=trans_b, dtype=dtype)
-            return as_tensor(y)
-        rows = source.reshape(-1, source.shape[-1])  # one product, however the batch lies
-        if store.rounds_twice and not trans_b:
-            y = _twice_rounded_product(rows, matrix, bias)
-        else:
-            y = gemm(rows, matrix, bias, trans_b=trans_b, dtype=dtype)
-    return as_tensor(y.reshape(*source.shape[:-1], y.shape[-1]))
+        if experts is None:
+            return as_tensor(array_product(rows, store, bias, trans_b))
+        return as_tensor(
+            gemm(rows, store.matrix, bias, experts=experts, trans_b=trans_b, dtype=rows.dtype)
+        )

@@ -6,12 +6,13 @@ from .dense import is_dense, plan_dense
 from .experts import is_experts, plan_experts
 from .families import FAMILIES
 from .fusing import BlockStandIn
+from .lora import is_lora, plan_lora
 from .norms import NormStandIn, is_norm
 from .stand_in import StandIn, class_name
 
 
 def has_stand_in(module: nn.Module) -> bool:
-    kinds = is_dense, is_norm, is_experts
+    kinds = is_dense, is_norm, is_experts, is_lora
     return any(is_kind(module) for is_kind in kinds) or class_name(module) in FAMILIES
 
 
@@ -21,4 +22,6 @@ def stand_in_for(module: nn.Module) -> StandIn:
         return NormStandIn(module)
     if class_name(module) in FAMILIES:
         return BlockStandIn(module)
-    return StandIn(module, plan_experts if is_experts(module) else plan_dense)
+    if is_experts(module):
+        return StandIn(module, plan_experts)
+    return StandIn(module, plan_lora if is_lora(module) else plan_dense)

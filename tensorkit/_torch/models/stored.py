@@ -19,6 +19,7 @@ def _rebuild(version: int, kind: str, *state: Any) -> Any:
     # These import this module.
     from .checkpoints import UnpackingHook
     from .config_view import ConfigView
+    from .loss import Loss
     from .stand_ins import stand_in_for
     from .store import Store
     from .weight import packed_parameter
@@ -37,6 +38,8 @@ def _rebuild(version: int, kind: str, *state: Any) -> Any:
             return ConfigView(config)
         case "config with sinks", (config,):
             return ConfigView(config, has_sinks=True)
+        case "loss", (model,):
+            return Loss(model)
         case "state_dict_hook", ():
             return UnpackingHook()
     raise ArgumentError(f"this pickled model is damaged: its part {kind!r} cannot be read")

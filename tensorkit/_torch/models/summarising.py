@@ -32,7 +32,7 @@ def _place(module: nn.Module) -> str | None:
 def _format(weight: Tensor) -> str:
     if not isinstance(weight, PackedWeight):
         return str(weight.dtype).removeprefix("torch.")
-    matrix = weight.store.matrix
+    matrix = weight.store.whole
     kept = matrix.format or matrix.dtype.name
     terms = "2 x " if weight.store.rounds_twice else ""
     return f"{kept} in {terms}{matrix.compute}" if matrix.compute else kept
@@ -40,7 +40,7 @@ def _format(weight: Tensor) -> str:
 
 def _bytes(parameter: Tensor) -> int:
     if isinstance(parameter, PackedWeight):
-        return parameter.store.matrix.nbytes
+        return parameter.store.nbytes
     return 0 if nn.parameter.is_lazy(parameter) else parameter.numel() * parameter.itemsize
 
 

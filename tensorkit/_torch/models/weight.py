@@ -156,7 +156,7 @@ class PackedWeight(Tensor):
         return self  # a frozen weight needs no sharing, and another process gets it by pickle
 
     def __repr__(self, *, tensor_contents: Any = None) -> Any:
-        return f"PackedWeight({self.unpacked()}, format={self.store.matrix.format!r})"
+        return f"PackedWeight({self.unpacked()}, format={self.store.whole.format!r})"
 
     def _is_parameter(self) -> bool:
         return isinstance(self, torch.nn.Parameter) and self.is_whole()
@@ -170,7 +170,7 @@ class PackedWeight(Tensor):
         if not self._is_parameter():
             return self.unpacked().clone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
         store = self.store
-        return reduced("weight", store.matrix, store.is_transposed, store.rounds_twice, self.dtype)
+        return reduced("weight", store.alone(), store.is_transposed, store.rounds_twice, self.dtype)
 
 
 @functools.cache
@@ -234,7 +234,7 @@ def _written(operator: Any, args: Any, kwargs: Any) -> Any:
     for store in {t.store for t in tree_leaves(targets) if isinstance(t, PackedWeight)}:
         if wholes[store].untyped_storage().nbytes() != wholes[store].nbytes:
             raise ArgumentError("a packed weight cannot grow: assign to its .data")
-        store.matrix = store.repacked(wholes[store], wholes[store].dtype).matrix
+        store.held = store.repacked(wholes[store], wholes[store].dtype).held
     return tree_map_only(Tensor, lambda t: originals.get(id(t), t), result)
 
 
