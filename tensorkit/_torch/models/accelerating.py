@@ -10,20 +10,20 @@ from torch import nn
 
 from ..._ops.prepack import prepack
 from ...errors import ArgumentError, DTypeError
-from .attention import ConfigView, takes_our_attention
 from .checkpoints import unpack_in_state_dict
+from .config_view import ConfigView, has_sinks, takes_our_attention
 from .dense import is_dense, plan_dense
-from .formats import Keeping
+from .formats import KEEPING, Keeping
+from .loss import Loss, takes_our_loss
 from .norms import is_norm, plan_norm
-from .packing import pack_weights
+from .packing import pack_weights, return_freed_memory
 from .stand_in import StandIn, has_own_forward
 from .stand_ins import has_stand_in, stand_in_for
 from .weight import PackedWeight
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# Pickles hold these attributes, as plain tuples.
-_KEEPING, _SKIP = "_tensorkit_keeping", "_tensorkit_skip"
+_SKIP = "_tensorkit_skip"  # an attribute of the model, which pickles hold
 
 
 def require_module(model: object) -> None:
@@ -32,7 +32,7 @@ def require_module(model: object) -> None:
         raise DTypeError(f"model must be a torch.nn.Module, got {type(model).__name__}{hint}")
 
 
-def _checked_keeping(format: str | None, compute: str | None) -> Keeping:
+def checked_keeping(format: str | None, compute: str | None) -> Keeping:
     """As `prepack` spells them, which is also who checks them."""
     sample = prepack(np.zeros((1, 1), np.float32), format=format, compute=compute)
     return Keeping(sample.format, sample.compute)
@@ -77,7 +77,7 @@ def _refuse_other_arguments(
     model: nn.Module, skipped: set[nn.Module], asked: Keeping, patterns: tuple[str, ...]
 ) -> None:
     for name, module in model.named_modules():
-        before = vars(module).get(_KEEPING, asked[:2])
+        before = vars(module).get(KEEPING, asked[:2])
         if before != asked[:2] and (module is model or module not in skipped):
             raise ArgumentError(
                 f"{name or 'model'} was accelerated with format={before[0]!r} and"
@@ -103,6 +103,32 @@ def _wants_stand_in(module: nn.Module, skipped: set[nn.Module]) -> bool:
     return any(isinstance(parameter, PackedWeight) for parameter in module.parameters())
 
 
+def install(
+    model: nn.Module, asked: Keeping, patterns: tuple[str, ...], skipped: set[nn.Module]
+) -> bool:
+    """All that follows the packing. False if nothing in the model runs on the kernels."""
+    left_alone = skipped | _adapters(model)
+    modules = [module for module in model.modules() if module not in left_alone]
+    for module in modules:
+        if takes_our_attention(module):
+            vars(module)["config"] = ConfigView(module.config, has_sinks(module))
+        if takes_our_loss(module):
+            module.loss_function = Loss(module)  # type: ignore[assignment]
+        if _wants_stand_in(module, skipped):
+            vars(module)["forward"] = stand_in_for(module)
+    ours = (StandIn, ConfigView)
+    if not any(isinstance(value, ours) for m in model.modules() for value in vars(m).values()):
+        return False
+    for module in modules:
+        vars(module)[KEEPING] = asked[:2]
+    vars(model).update({KEEPING: asked[:2], _SKIP: patterns})
+    for module in modules:  # so that the first call is as quick as the rest
+        if isinstance(forward := vars(module).get("forward"), StandIn) and forward.can_plan():
+            forward.plan()
+    return_freed_memory()
+    return True
+
+
 def accelerate(
     model: Model,
     format: str | None = None,
@@ -124,7 +150,7 @@ def accelerate(
         `None` keeps the weights' type, and so the results. One of `quantize`'s formats makes the
         model smaller and faster. Routers, classifiers and a language model's head stay more exact.
     compute
-        The arithmetic, as for `prepack`.
+        The least precision that will do, as for `prepack`. `"bfloat16"` holds for attention too.
     skip
         Submodules to leave alone, as `fnmatch` patterns of the names in `model.named_modules()`.
         A pattern that matches nothing is an error.
@@ -138,36 +164,20 @@ def accelerate(
     torch.Size([3, 256])
     """
     require_module(model)
-    asked, patterns = _checked_keeping(format, compute), _checked_patterns(skip)
+    asked, patterns = checked_keeping(format, compute), _checked_patterns(skip)
     skipped = _skipped(model, patterns)
     _refuse_other_arguments(model, skipped, asked, patterns)
     if _SKIP in vars(model):
         return model
 
-    left_alone = skipped | _adapters(model)
     try:
-        pack_weights(model, left_alone, asked)
+        pack_weights(model, skipped | _adapters(model), asked)
     finally:  # a model that ran out of memory half way can still be saved
         unpack_in_state_dict(model)
-    modules = [module for module in model.modules() if module not in left_alone]
-    for module in modules:
-        if takes_our_attention(module):
-            vars(module)["config"] = ConfigView(module.config)
-        if _wants_stand_in(module, skipped):
-            vars(module)["forward"] = stand_in_for(module)
-
-    ours = (StandIn, ConfigView)
-    if not any(isinstance(value, ours) for m in model.modules() for value in vars(m).values()):
+    if not install(model, asked, patterns, skipped):
         warnings.warn(
             f"accelerate changed nothing in this {type(model).__name__}: it found no dense layer,"
             " norm or attention that it knows, on the CPU and not skipped",
             stacklevel=2,
         )
-        return model
-    for module in modules:
-        vars(module)[_KEEPING] = asked[:2]
-    vars(model).update({_KEEPING: asked[:2], _SKIP: patterns})
-    for module in modules:  # so that the first call is as quick as the rest
-        if isinstance(forward := vars(module).get("forward"), StandIn) and forward.can_plan():
-            forward.plan()
     return model

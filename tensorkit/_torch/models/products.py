@@ -36,14 +36,30 @@ def _twice_rounded_product(rows: Array, matrix: PrepackedMatrix, bias: Array | N
     return y
 
 
-def product(x: Tensor, store: Store, bias: Array | None = None, trans_b: bool = False) -> Tensor:
+def array_product(
+    x: Array, store: Store, bias: Array | None = None, trans_b: bool = False
+) -> Array:
     """In the type of x."""
-    source, matrix = viewed(x), store.matrix
-    rows = source.reshape(-1, source.shape[-1])  # one product, however the batch lies
+    rows, matrix = x.reshape(-1, x.shape[-1]), store.matrix  # one product, however the batch lies
+    if store.rounds_twice and not trans_b:
+        y = _twice_rounded_product(rows, matrix, bias)
+    else:
+        dtype = None if x.dtype == matrix.dtype else x.dtype
+        y = gemm(rows, matrix, bias, trans_b=trans_b, dtype=dtype)
+    return y.reshape(*x.shape[:-1], y.shape[-1])
+
+
+def product(
+    x: Tensor,
+    store: Store,
+    bias: Array | None = None,
+    trans_b: bool = False,
+    experts: Array | None = None,
+) -> Tensor:
+    rows = viewed(x)
     with torch_threads:
-        if store.rounds_twice and not trans_b:
-            y = _twice_rounded_product(rows, matrix, bias)
-        else:
-            dtype = None if rows.dtype == matrix.dtype else rows.dtype
-            y = gemm(rows, matrix, bias, trans_b=trans_b, dtype=dtype)
-    return as_tensor(y.reshape(*source.shape[:-1], y.shape[-1]))
+        if experts is None:
+            return as_tensor(array_product(rows, store, bias, trans_b))
+        return as_tensor(
+            gemm(rows, store.matrix, bias, experts=experts, trans_b=trans_b, dtype=rows.dtype)
+        )

@@ -6,7 +6,8 @@ from collections import Counter
 from torch import Tensor, nn
 
 from .accelerating import require_module
-from .attention import NAME, ConfigView
+from .attention import NAME, SINKS_NAME
+from .config_view import ConfigView
 from .fusing import BlockStandIn
 from .stand_in import StandIn
 from .weight import PackedWeight
@@ -21,7 +22,7 @@ def _place(module: nn.Module) -> str | None:
     if isinstance(forward, BlockStandIn):
         return "tensorkit, fused" if is_ours else "its layers, not fused"
     if isinstance(config, ConfigView):
-        return "tensorkit" if config._attn_implementation == NAME else "torch"
+        return "tensorkit" if config._attn_implementation in (NAME, SINKS_NAME) else "torch"
     parameters = list(module.parameters(recurse=False))
     if is_ours or any(isinstance(p, PackedWeight) for p in parameters):
         return "tensorkit"
@@ -31,7 +32,7 @@ def _place(module: nn.Module) -> str | None:
 def _format(weight: Tensor) -> str:
     if not isinstance(weight, PackedWeight):
         return str(weight.dtype).removeprefix("torch.")
-    matrix = weight.store.matrix
+    matrix = weight.store.whole
     kept = matrix.format or matrix.dtype.name
     terms = "2 x " if weight.store.rounds_twice else ""
     return f"{kept} in {terms}{matrix.compute}" if matrix.compute else kept
@@ -39,7 +40,7 @@ def _format(weight: Tensor) -> str:
 
 def _bytes(parameter: Tensor) -> int:
     if isinstance(parameter, PackedWeight):
-        return parameter.store.matrix.nbytes
+        return parameter.store.nbytes
     return 0 if nn.parameter.is_lazy(parameter) else parameter.numel() * parameter.itemsize
 
 
