@@ -215,7 +215,7 @@ tk_status tk_private_norm_backward(tk_context *ctx, bool centers, const tk_view 
                                    const tk_view *dx, const tk_view *dweight,
                                    const tk_view *dbias) {
     TKI_TEAM(team, ctx);
-    if (tki_size_from_end(x, 0) == 0) return TK_OK;
+    if (tki_size_from_end(x, 0) == 0 || (tki_is_empty(x) && !dweight && !dbias)) return TK_OK;
     const tki_kernels *kernels = tki_kernels_for_views((const tk_view *[]){dy, x, weight, dx}, 4);
     rows_job job = {kernels,
                     {dx, dy, x},

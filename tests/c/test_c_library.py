@@ -55,4 +55,6 @@ def test_the_integer_kernels_are_inlined_and_vectorised(tmp_path):
         limit = {"avx512": 1, "avx2": 2, "portable": 8}[isa] * (
             420 if rows == "1" else 150 if feature == "plain" else 75
         )
+        if isa == "portable" and rows == "1" and format in ("iq4_nl", "iq4_xs", "mxfp4"):
+            limit *= 3  # SSE2 cannot look bytes up in a table
         assert 0 < int(count) <= limit, (isa, feature, format, rows)

@@ -15,7 +15,7 @@ def test_no_line_is_long(name):
 
 
 def test_names_and_defaults_are_shown_and_the_hints_stay():
-    assert "gemm(a, b, bias=None, activation=None, *, trans_a=False," in " ".join(
+    assert "gemm(a, b, bias=None, activation=None, *, experts=None," in " ".join(
         pydoc.plain(pydoc.render_doc(tk.gemm)).split()
     ).replace("( ", "(")
     assert typing.get_type_hints(tk.gemm)["alpha"] is float

@@ -252,7 +252,7 @@ def test_a_prepacked_matrix_is_immutable():
         ({"bias": random((4, 1))}, tk.ShapeError, "^bias"),
         ({"bias": 1.0}, tk.ShapeError, "^bias"),
         ({"activation": "swish"}, tk.ArgumentError, "^activation .*gelu_tanh.*'swish'"),
-        ({"b": tk.prepack(random((3, 4))), "trans_b": True}, tk.ArgumentError, "^trans_b"),
+        ({"b": tk.prepack(random((3, 4))), "trans_b": True}, tk.ShapeError, "after transposing"),
         ({"trans_a": "N"}, tk.ArgumentError, "^trans_a .*'N'"),
         ({"trans_b": 111}, tk.ArgumentError, "^trans_b .*111"),
         ({"a": tk.prepack(random((2, 3)))}, tk.DTypeError, "^a "),
@@ -268,7 +268,7 @@ def test_errors(change, error, message):
     ("arguments", "error", "message"),
     [
         ({"b": random(3)}, tk.ShapeError, r"^b must be two-dimensional.*\(3,\)"),
-        ({"b": random((2, 3, 4))}, tk.ShapeError, "^b "),
+        ({"b": random((2, 2, 3, 4))}, tk.ShapeError, "^b "),
         ({"b": np.ones((2, 2), int)}, tk.DTypeError, "^b .*astype"),
         ({"b": random((2, 2)), "dtype": np.int8}, tk.DTypeError, "^dtype .*int8"),
         ({"b": random((2, 2)), "trans_b": "T"}, tk.ArgumentError, "^trans_b"),

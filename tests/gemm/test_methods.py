@@ -102,7 +102,10 @@ def test_rows_that_lie_unevenly_are_gathered(isa, batch, kind, dtype):
     options = {"alpha": 0.5, "beta": -2.0, "trans_b": kind == "transposed"}
     if kind != "array":
         b = tk.prepack(b.T if options["trans_b"] else b)
-    assert options["trans_b"] or method_of(a, b) == "gathered"
+    methods = (
+        ["gathered", "small"] if batch == (3,) else ["gathered"]
+    )  # a few rows are read in place
+    assert options["trans_b"] or method_of(a, b) in methods
     before = random((*batch, 3, 50), dtype, 4)
 
     def gathered():
