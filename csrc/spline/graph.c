@@ -5,18 +5,6 @@
 
 enum { SAMPLED_EDGES = 251, EDGES_PER_TASK = 1 << 12, NODES_PER_TASK = 1 << 11 };
 
-const void *tki_keep_part(const tki_graph_side *side, tki_side_part part, void *built,
-                          int64_t used_bytes) {
-    tki_graph_side *shared = (tki_graph_side *)side;
-    void *first = NULL;
-    if (atomic_compare_exchange_strong(&shared->parts[part], &first, built)) {
-        atomic_fetch_add(&shared->part_bytes, used_bytes);
-        return built;
-    }
-    tki_free(built);
-    return first;
-}
-
 /* On a knot, one of a dimension's splines is 0. The sample is scattered by a multiplicative hash,
  * since an even step could keep time with a grid. */
 static double estimate_terms(const tk_spline_graph *graph) {

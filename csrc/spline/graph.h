@@ -50,8 +50,17 @@ static inline const void *tki_part_of(const tki_graph_side *side, tki_side_part 
 
 /* Gives the side a part from tki_allocate, and returns the one that stays: threads that share a
  * graph may each build it, and the first wins. Nothing waits, so a fork finds nothing held. */
-const void *tki_keep_part(const tki_graph_side *side, tki_side_part part, void *built,
-                          int64_t used_bytes);
+static inline const void *tki_keep_part(const tki_graph_side *side, tki_side_part part, void *built,
+                                        int64_t used_bytes) {
+    tki_graph_side *shared = (tki_graph_side *)side;
+    void *first = NULL;
+    if (atomic_compare_exchange_strong(&shared->parts[part], &first, built)) {
+        atomic_fetch_add(&shared->part_bytes, used_bytes);
+        return built;
+    }
+    tki_free(built);
+    return first;
+}
 
 /* NULL if there is no memory for it. */
 const tki_edge_order *tki_edge_order_of(tki_team *team, const tk_spline_graph *graph,

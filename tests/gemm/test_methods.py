@@ -98,15 +98,12 @@ def test_a_prepacked_matrix_takes_its_method(isa, rows, n, options, method):
 @pytest.mark.parametrize("kind", ["array", "prepacked", "transposed"])
 @pytest.mark.parametrize("batch", [(3,), (67, 3)], ids=str)
 def test_rows_that_lie_unevenly_are_gathered(isa, batch, kind, dtype):
-    a, b, bias = random((*batch, 5, 70), dtype)[..., -2:, :], random((70, 50), seed=1), random(50)
+    a, b, bias = random((*batch, 5, 70), dtype)[..., -2:, :], random((70, 90), seed=1), random(90)
     options = {"alpha": 0.5, "beta": -2.0, "trans_b": kind == "transposed"}
     if kind != "array":
         b = tk.prepack(b.T if options["trans_b"] else b)
-    methods = (
-        ["gathered", "small"] if batch == (3,) else ["gathered"]
-    )  # a few rows are read in place
-    assert options["trans_b"] or method_of(a, b) in methods
-    before = random((*batch, 3, 50), dtype, 4)
+    assert options["trans_b"] or method_of(a, b) == "gathered"
+    before = random((*batch, 3, 90), dtype, 4)
 
     def gathered():
         around = before.copy()

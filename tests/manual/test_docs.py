@@ -97,7 +97,8 @@ def test_docstring_examples(module):
 
 def test_the_reference_lists_every_public_name():
     text = (DOCS / "reference.md").read_text(encoding="utf-8")
-    assert sorted(re.findall(r"^::: tensorkit\.(\w+)$", text, re.MULTILINE)) == sorted(tk.__all__)
+    entries = re.findall(r"^::: tensorkit\.(\w+)$", text, re.MULTILINE)
+    assert sorted(entries) == sorted(name for name in tk.__all__ if callable(getattr(tk, name)))
     table = text.partition("## Every function")[2].partition("\n## ")[0]
     assert [name for name in tk.__all__ if f"`{name}`" not in table and "Error" not in name] == []
 

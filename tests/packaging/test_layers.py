@@ -11,9 +11,8 @@ from packaging_support import ROOT, posix_only, run, tool
 CSRC = ROOT / "csrc"
 
 
-NOT_HERE = (
-    "n" if platform.machine() == "x86_64" else "a"
-)  # neon; avx and amx: they compile to nothing
+# The first letter of the targets that compile to nothing here: neon, or avx and amx.
+NOT_HERE = "n" if platform.machine() == "x86_64" else "a"
 HEADERS = sorted(path.relative_to(CSRC).as_posix() for path in CSRC.glob("kernels/**/*.h"))
 
 
@@ -36,7 +35,8 @@ def test_a_kernel_header_compiles_alone(header, tmp_path):
         CSRC.glob("targets/*_*.c"),
         key=lambda path: (path.name[0] == NOT_HERE, path.name[:3] == "amx", path),
     )
-    target = next(path for path in targets if reaches(path, CSRC / header))
+    unit = "".join(re.findall("amx|i8mm", header))  # one header includes either, by the platform
+    target = next(path for path in targets if unit in path.name and reaches(path, CSRC / header))
     text = target.read_text(encoding="utf-8")
     text, count = re.subn(r'"\.\./kernels/.*"', f'"../{header}"', text)
     assert count == 1

@@ -60,8 +60,8 @@ def tokens(declaration):
 
 def test_pxd_has_every_function_of_the_header():
     prototype = r"(\w[\w *]*\btk_\w+\([^)]*\))"
-    in_header = re.findall(rf"(?m)^(?:TK_API|static inline) {prototype}", HEADER)
-    in_pxd = re.findall(rf"(?m)^    {prototype}", PXD)
+    in_header = re.findall(rf"(?m)^(?:TK_API|static inline|typedef) {prototype}", HEADER)
+    in_pxd = re.findall(rf"(?m)^    (?:ctypedef )?{prototype}", PXD)
     assert len(in_header) > 30
     assert sorted(map(tokens, in_pxd)) == sorted(map(tokens, in_header))
 
