@@ -16,7 +16,8 @@ Call = Callable[[], Any]
 OURS = "tensorkit"
 PAUSE = 0.1  # idle OpenMP, BLAS and ONNX Runtime threads spin for about this long
 TURN = 0.05
-SLOW = 1.0  # a contender this slow is timed once, as it is checked
+LONG = 0.1  # a call this long needs no warming up, so one is a whole turn
+SLOW = 10.0  # a peer this slow is timed once, as it is checked
 
 _random = np.random.default_rng(0)
 
@@ -65,7 +66,10 @@ def mean_ratio(results: Iterable[Result]) -> float:
 
 def median_seconds(call: Call, duration: float = TURN) -> float:
     """Quick calls are timed in groups, so that the clock's own cost does not count."""
+    start = time.perf_counter()
     call()
+    if (seconds := time.perf_counter() - start) > LONG:
+        return seconds
     start = time.perf_counter()
     call()
     group = max(1, int(2e-4 / (time.perf_counter() - start)))

@@ -1,16 +1,14 @@
 """Models from the hub after `accelerate`, with Python's time included.
 
-Run by itself, it measures the sections whose names hold one of its arguments.
+Memory is measured in a new process, which runs this file with a function's name and arguments.
 """
 
-import argparse
 import copy
 import gc
 import importlib.util
 import subprocess
 import sys
 import time
-import timeit
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
@@ -22,7 +20,7 @@ import numpy as np
 import report
 import torch
 import transformers
-from harness import OURS, SLOW, Array, Call, Case, Family, best_medians, mean_ratio, measure
+from harness import OURS, Array, Call, Case, Family, best_medians
 from huggingface_hub import hf_hub_download
 
 from tensorkit.torch import accelerate, load_gguf, summary
@@ -236,7 +234,7 @@ def _opening(path: str) -> tuple[float, ...]:
 
 
 def _in_new_process(function: Callable[..., Any], *arguments: str) -> list[float]:
-    command = [sys.executable, __file__, "--child", function.__name__, *arguments]
+    command = [sys.executable, __file__, function.__name__, *arguments]
     return list(map(float, subprocess.check_output(command).split()))
 
 
@@ -295,41 +293,8 @@ STUDIES = {
 }
 
 
-def _run(family: Family, rounds: int) -> None:
-    """Unlike the harness, it times a slow peer in every round too."""
-    print(f"\n### {family.name}\n\n{report.table(report.SHAPE_HEADER)}")
-    results = []
-    for case in family.cases():
-        result = measure(case, rounds)
-        for name, call in case.peers.items():
-            if result.seconds[name] > SLOW:
-                result.seconds[name] = min(timeit.repeat(call, repeat=rounds, number=1))
-        print(report.shape_row(result), flush=True)
-        results.append(result)
-    print(f"\nThe geometric mean is {mean_ratio(results):.2f}.")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--gguf", type=Path, nargs="+", help="measure load_gguf on these instead")
-    parser.add_argument("--child", nargs="+", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    if options.child:
-        importlib.import_module("torch._dynamo")  # as transformers does on first use
-        importlib.import_module("transformers.models.llama.modeling_llama")
-        return print(*globals()[options.child[0]](*options.child[1:]))
-    if options.gguf:
-        return print(cost_of_load_gguf(options.gguf))
-    for family in FAMILIES:
-        if any(word in family.name for word in options.only or [""]):
-            _run(family, options.rounds)
-    for name, study in STUDIES.items():
-        if any(word in name for word in options.only or [""]):
-            print(f"\n### {name}\n\n{study(options.rounds)}")
-
-
 if __name__ == "__main__":
-    main()
+    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
+    importlib.import_module("torch._dynamo")  # as transformers does on first use
+    importlib.import_module("transformers.models.llama.modeling_llama")
+    print(*globals()[sys.argv[1]](*sys.argv[2:]))

@@ -96,6 +96,8 @@ def smollm_families() -> list[Family]:
 
     STUDIES["SmolLM2 perplexity"] = llama_cases.perplexity
     STUDIES["SmolLM2 memory"] = llama_cases.private_memory
+    files = [llama_cases.gguf_file(kind) for kind in ("Q8_0", "Q4_K_M", "Q2_K")]
+    STUDIES["cost of load_gguf"] = lambda _: model_cases.cost_of_load_gguf(files)
     return [
         Family("SmolLM2 prompt", llama_cases.prompts),
         Family("SmolLM2 decoding", llama_cases.decoding),

@@ -1,33 +1,5 @@
-/* Runs a planned matrix product. */
-#include <stddef.h>
-
+/* Plans one matrix product and runs it. */
 #include "methods.h"
-
-static void run(tki_gemm *g, tki_team *team, tki_gemm_data data, char *scratch) {
-    g->a.data = (char *)(g->swaps_operands ? data.b : data.a);
-    g->b.data = (char *)(g->swaps_operands ? data.a : data.b);
-    g->c.data = data.c;
-    g->bias.data = (char *)data.bias;
-    g->scratch = scratch;
-    tki_place_workers(&g->workers, scratch);
-    if (g->method == TKI_PREPARED)
-        tki_run_prepared(g, team);
-    else if (g->method == TKI_SMALL)
-        tki_run_small(g, team);
-    else if (g->method == TKI_TINY)
-        tki_run_across(g, team);
-    else if (g->method == TKI_LONE_DOTS)
-        tki_run_lone_dots(g, team);
-    else
-        tki_run_pieces(g, team);
-}
-
-void tki_gemm_run(const tki_gemm *plan, tki_team *team, tki_gemm_data data, char *scratch) {
-    if (plan->is_empty) return;
-    tki_gemm g;
-    memcpy(&g, plan, offsetof(tki_gemm, batch) + plan->batch_rank * sizeof *plan->batch);
-    run(&g, team, data, scratch);
-}
 
 tk_status tk_private_gemm(tk_context *ctx, const tk_view *a, const tk_view *b,
                           const tki_packed_operand *packed_b, const tk_view *bias,
@@ -43,7 +15,8 @@ tk_status tk_private_gemm(tk_context *ctx, const tk_view *a, const tk_view *b,
     if (tki_gains_by_gathering(&gemm)) return tki_run_gathered(&gemm, team, packed_b, bias);
     char *scratch = tki_scratch_acquire(gemm.scratch_bytes);
     if (!scratch) return TK_ERR_MEMORY;
-    run(&gemm, team,
+    tki_gemm_run_once(
+        &gemm, team,
         (tki_gemm_data){a->data, b ? b->data : NULL, out->data, bias ? bias->data : NULL}, scratch);
     tki_scratch_release(scratch);
     return TK_OK;

@@ -84,3 +84,6 @@ typedef struct {
 
 /* `scratch` has gemm->scratch_bytes. */
 void tki_gemm_run(const tki_gemm *gemm, tki_team *team, tki_gemm_data data, char *scratch);
+
+/* The same without a copy of the plan, which it changes. The plan must not be empty. */
+void tki_gemm_run_once(tki_gemm *gemm, tki_team *team, tki_gemm_data data, char *scratch);

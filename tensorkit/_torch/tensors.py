@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from .._args.types import Array
+from .._args.types import Array, DType
+from .._native import _tensorkit
 from ..errors import ArgumentError, DTypeError
 
 _PLAIN_KEYS = functools.reduce(
@@ -64,22 +65,28 @@ def holds_its_values(tensor: Tensor) -> bool:
 class _Exported:
     """Skips the checks of `Tensor.__dlpack__`, which take longer than a small product."""
 
-    __slots__ = ("tensor",)
+    __slots__ = ("capsule",)
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
+    def __init__(self, capsule: Any) -> None:
+        self.capsule = capsule
 
     def __dlpack__(self, **_: Any) -> Any:
-        return torch._C._to_dlpack(self.tensor)
+        return self.capsule
+
+
+@functools.cache
+def _bfloat16() -> DType:
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def viewed(tensor: Tensor) -> Array:
     """Of a tensor that holds its values. `Tensor.numpy()` would forbid resizing it for good."""
+    capsule = torch._C._to_dlpack(tensor)
     if tensor.dtype is torch.bfloat16:
-        import ml_dtypes
-
-        return viewed(tensor.view(torch.int16)).view(ml_dtypes.bfloat16)
-    return np.from_dlpack(_Exported(tensor))
+        return np.from_dlpack(_Exported(_tensorkit.relabelled(capsule, False))).view(_bfloat16())
+    return np.from_dlpack(_Exported(capsule))
 
 
 def optional_view(tensor: Tensor | None) -> Array | None:
@@ -102,8 +109,10 @@ def as_arrays(**tensors: Tensor | None) -> list[Array]:
 def as_tensor(array: Array) -> Tensor:
     """Takes over a new C-contiguous array."""
     if array.dtype.kind == "V":  # torch does not know NumPy's bfloat16
-        return as_tensor(array.view(np.int16)).view(torch.bfloat16)
-    tensor = torch.from_numpy(array)
+        capsule = _tensorkit.relabelled(array.view(np.int16).__dlpack__(), True)
+        tensor = torch._C._from_dlpack(capsule)
+    else:
+        tensor = torch.from_numpy(array)
     # An empty array has other strides in NumPy than those which torch.compile is promised.
     return tensor if array.size else tensor.new_empty(array.shape)
 

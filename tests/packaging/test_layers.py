@@ -76,7 +76,7 @@ def test_no_files_call_each_other_in_a_circle():
     calls = {
         path: {homes[name] for name in re.findall(r"\w+", code) if name in homes} - {path}
         for path, text in texts.items()
-        if (code := re.sub(r"(?s)/\*.*?\*/", "", text)) and path.name != "os_windows.c"
+        if (code := re.sub(r'(?s)/\*.*?\*/|".*?"', "", text)) and path.name != "os_windows.c"
     }
     assert homes["tki_gemm_plan"] in calls[homes["tk_private_gemm"]]
     graphlib.TopologicalSorter(calls).prepare()

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..._args.types import Array
+from ..._args.types import Array, DType
+from ..._ops.pointwise import activation
 from ..tensors import as_tensor, viewed
+from .block import converted
 from .readable import is_float_input
 from .stand_in import class_name
 
@@ -48,7 +50,8 @@ class _Room:
     def append(self, layer: Any, k: Array, v: Array) -> tuple[Array, Array]:
         start, end = self.length, self.length + k.shape[2]
         keys, values = self.keys[:, :, :end], self.values[:, :, :end]
-        keys[:, :, start:], values[:, :, start:] = k, v
+        activation(k, None, out=keys[:, :, start:])  # a copy that converts the type
+        activation(v, None, out=values[:, :, start:])
         self.lent = layer.keys, layer.values = as_tensor(keys), as_tensor(values)
         self.length = end
         return keys, values
@@ -57,9 +60,15 @@ class _Room:
 _rooms: weakref.WeakKeyDictionary[Any, _Room] = weakref.WeakKeyDictionary()
 
 
-def _update(cache: Any, index: int, positions: Any, k: Array, v: Array) -> tuple[Array, Array]:
+def as_cached(dtype: DType, *arrays: Array) -> list[Array]:
+    return [x if x.dtype == dtype else converted(x, dtype) for x in arrays]
+
+
+def _update(
+    cache: Any, index: int, positions: Any, dtype: DType, *kv: Array
+) -> tuple[Array, Array]:
     extra = () if positions is None else ({"cache_position": positions},)
-    keys, values = cache.update(as_tensor(k), as_tensor(v), index, *extra)
+    keys, values = cache.update(*map(as_tensor, as_cached(dtype, *kv)), index, *extra)
     return viewed(keys), viewed(values)
 
 
@@ -79,7 +88,7 @@ def appender(cache: Any, index: Any, x: Array, positions: Any) -> tuple[Append, 
         return None
     if type(index) is not int:
         return None
-    tokens, update = x.shape[1], functools.partial(_update, cache, index, positions)
+    tokens, update = x.shape[1], functools.partial(_update, cache, index, positions, x.dtype)
     if index >= len(cache.layers):
         return update, tokens
     layer = cache.layers[index]

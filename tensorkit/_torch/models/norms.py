@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -51,10 +52,11 @@ class Norm:
     floats: list[Tensor]  # the weight and the bias, as tensors
 
     def __call__(self, x: Array, out: Array | None = None) -> Array:
-        dtype = None if out is not None or x.dtype == self.weight.dtype else x.dtype
+        if out is None and x.dtype != self.weight.dtype:
+            out = np.empty(x.shape, x.dtype)  # a `dtype` would take the slow path
         if self.is_centred:
-            return layer_norm(x, self.weight, self.bias, eps=self.eps, out=out, dtype=dtype)
-        return rms_norm(x, self.weight, eps=self.eps, out=out, dtype=dtype)
+            return layer_norm(x, self.weight, self.bias, eps=self.eps, out=out)
+        return rms_norm(x, self.weight, eps=self.eps, out=out)
 
     def run(self, *args: Any, **kwargs: Any) -> Tensor | None:
         if len(args) != 1 or kwargs or not holds_floats(x := args[0]):

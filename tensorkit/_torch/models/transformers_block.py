@@ -14,8 +14,8 @@ from ..._args.types import Array
 from ..._ops.rotary import rotary
 from ..tensors import as_tensor, optional_view, viewed
 from .attention import are_harmless, attend, is_mask, is_stock_sdpa, with_bias
-from .block import Block, converted
-from .cache import appender
+from .block import Block
+from .cache import appender, as_cached
 from .config_view import real_config
 from .families import Family
 from .formats import attention_compute
@@ -130,10 +130,10 @@ class TransformersBlock:
                 rotary(q, *angles, out=q)
                 rotary(k, *angles, out=k)
             q, k, v = q.swapaxes(1, 2), k.swapaxes(1, 2), v.swapaxes(1, 2)
-            if family.has_cache and k.dtype != source.dtype:  # the same bits with a cache or none
-                k, v = converted(k, source.dtype), converted(v, source.dtype)
             if append:
                 k, v = append(k, v)
+            elif family.has_cache:  # the same bits as with one
+                k, v = as_cached(source.dtype, k, v)
             return attend(q, k, v, mask, causal, scale=self.scale, compute=self.compute)
 
         y = as_tensor(self.block(source, attend_to_cache))
