@@ -95,6 +95,18 @@ static void provide_a(const tki_gemm *g, const tki_piece *p, int64_t top, tki_pr
     product->a_depth_stride = tki_rows_of(kernels, tki_transposed(a)).stride;
 }
 
+/* Each tile fetches one row of the next strip of a, and a narrow product has too few tiles for
+ * that. Where a lies in one run, it is fetched as a whole instead. */
+static void fetch_a_ahead(const tki_kernels *kernels, tki_product *product) {
+    const int64_t ahead = 2 * kernels->gemm->tile_rows;
+    const int64_t row_bytes = product->depth * kernels->size;
+    if (product->a_depth_stride != 1 || product->a_row_stride != product->depth ||
+        product->rows <= ahead)
+        return;
+    product->upcoming = (const char *)product->a + ahead * row_bytes;
+    product->upcoming_bytes = (product->rows - ahead) * row_bytes;
+}
+
 /* Each slice carries on the chains of the one before, which wait in `sums`. */
 static void multiply_in_slices(const tki_gemm *g, tki_product product, char *sums) {
     const tki_product whole = product;
@@ -131,6 +143,8 @@ void tki_multiply_tiles(const tki_gemm *g, const tki_piece *p, int64_t top, int6
         } else {
             provide_panels(g, p, top, left, &product);
         }
+        if (g->n <= 2 * kernels->gemm->tile_columns && !product.upcoming)
+            fetch_a_ahead(kernels, &product);
         if (left < direct && g->method == TKI_B_IN_SLICES)
             multiply_in_slices(g, product, p->buffers.sums);
         else
