@@ -103,12 +103,36 @@ tki_slot_work tki_take_slot_work(tki_arena *arena, const tki_slots *s) {
     return work;
 }
 
+static inline bool has_zero(const float *values, int64_t count) {
+    int found = 0;
+    for (int64_t i = 0; i < count; i++) found |= values[i] == 0;
+    return found;
+}
+
+/* Off the knots no basis is 0, so an edge's terms move together, as vectors. */
+static inline void copy_edge_terms(int64_t splines, int32_t source, uint32_t first_slot,
+                                   const int32_t *restrict weights, int32_t *restrict sources,
+                                   uint32_t *restrict slots) {
+    for (int64_t s = 0; s < splines; s++)
+        sources[s] = source, slots[s] = first_slot + (uint32_t)weights[s];
+}
+
 /* Each term is written, and then kept or not: whether its basis is 0 can be a coin toss. */
 static inline __attribute__((always_inline)) void flatten(const tki_batch batch,
                                                           const int32_t *owners, int64_t splines,
                                                           bool f64, tki_slot_terms *terms) {
     const tki_slot_terms t = *terms;
-    int64_t count = 0;
+    int64_t count = batch.edges * splines;
+    if (!f64 && !has_zero((const float *)batch.basis, count)) {
+        for (int64_t edge = 0, at = 0; edge < batch.edges; edge++, at += splines)
+            copy_edge_terms(splines, batch.sources[edge],
+                            (uint32_t)owners[edge] * (uint32_t)batch.num_weights,
+                            batch.weight_index + at, t.sources + at, t.slots + at);
+        memcpy(t.coefficients, batch.basis, count * sizeof(float));
+        terms->count = count;
+        return;
+    }
+    count = 0;
     for (int64_t edge = 0, at = 0; edge < batch.edges; edge++) {
         const uint32_t first_slot = (uint32_t)owners[edge] * (uint32_t)batch.num_weights;
         const int32_t source = batch.sources[edge];
