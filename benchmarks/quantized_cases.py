@@ -95,7 +95,7 @@ def formats(rounds: int) -> str:
     header.append("256 rows, against `q8_0`")
     for format in FORMATS:
         cells[format].append(report.ratio(against_q8_0[format]))
-        share, prepacking = _share_of_memory_speed(format, min(rounds, 3))
+        share, prepacking = _share_of_memory_speed(format, rounds)
         cells[format] += [f"{share:.0%}", f"{prepacking / 1e9:.1f} GB/s"]
     header += ["one row of 400 MB, of the memory's speed", "`prepack_blocks`, one thread"]
     return report.table(header, ([f"`{name}`", *row] for name, row in cells.items()))

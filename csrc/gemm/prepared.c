@@ -109,6 +109,7 @@ static void multiply_part(void *argument, int64_t task, tki_arena scratch) {
     const round_job *job = argument;
     const tki_gemm *g = job->g;
     const tki_product_kernel *kernel = job->kernel;
+    tki_prefetch_job(g);
     const int64_t width = kernel->panel_columns, step = columns_at_once(g);
     const tki_range rows =
         tki_part_in_units(job->rows, kernel->tile_rows, job->row_parts, task / job->column_parts);

@@ -7,7 +7,9 @@ enum { EMPTY_RUNS = 4 };
 
 /* Looks before it writes, since a read leaves the line shared. */
 bool tki_finish_run(const tki_pass *pass, int run, int thread) {
-    const tki_range tasks = tki_part(pass->num_tasks, pass->threads, run);
+    tki_range tasks = tki_part(pass->num_tasks, pass->threads, run);
+    tasks.first += run == 0;
+    if (tasks.first == tasks.end) return false;
     _Atomic int64_t *counter = &pass->runs[run].taken;
     bool worked = false;
     for (;;) {
@@ -34,6 +36,8 @@ static int helping_step(int threads) {
 void tki_take_part(const tki_pass *pass, int thread) {
     const unsigned own_mode = tki_float_mode();
     if (own_mode != pass->float_mode) tki_set_float_mode(pass->float_mode);
+    /* Thread 0 never fails to come, so its first task need not wait for a counter's cache line. */
+    if (thread == 0) tki_run_task(pass, 0, 0);
     tki_finish_run(pass, thread, thread);
     const int threads = pass->threads, step = helping_step(threads);
     for (int run = (thread + step) % threads, empty = 0; run != thread && empty < EMPTY_RUNS;

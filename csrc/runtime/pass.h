@@ -21,8 +21,9 @@ typedef struct {
     _Alignas(TKI_CACHE_LINE) _Atomic int64_t taken;
 } tki_run;
 
+/* It fills one cache line, which it shares with nothing that the caller goes on to write. */
 typedef struct {
-    tki_task *task;
+    _Alignas(TKI_CACHE_LINE) tki_task *task;
     void *job;
     char *scratch;
     int64_t scratch_bytes; /* for each thread */
@@ -31,6 +32,13 @@ typedef struct {
     int threads;
     unsigned float_mode; /* the caller's */
 } tki_pass;
+
+/* The caller has just written a job's description, and each line of it would be a wait of its own.
+ */
+static inline void tki_prefetch_job(const void *job) {
+    for (int line = 0; line < 8; line++)
+        __builtin_prefetch((const void *)((uintptr_t)job + line * TKI_CACHE_LINE));
+}
 
 static inline void tki_run_task(const tki_pass *pass, int64_t task, int thread) {
     char *own = pass->scratch ? pass->scratch + thread * pass->scratch_bytes : NULL;

@@ -14,9 +14,6 @@ enum { LONG_SPIN_NANOSECONDS = 1000000 };
 
 enum { CHILDREN = 4 };
 
-/* How much of a job's own description a worker fetches while it accepts. */
-enum { JOB_PREFETCH_BYTES = 4 * TKI_CACHE_LINE };
-
 /* A worker's ticket is the number of a pass times PHASES, plus one of these. */
 enum { OVER, INVITED, ACCEPTED, DISMISSED, PHASES };
 
@@ -115,15 +112,21 @@ static unsigned await_ticket(worker *w, unsigned seen, int64_t *patience) {
     return ticket;
 }
 
+/* Unless it is told of the CPU, a compiler for x86 fetches the line only to read it. */
+static void prefetch_to_write(const tki_run *run) {
+#if TKI_X86
+    __asm__ volatile("prefetchw %0" : : "m"(*(const char *)run));
+#else
+    __builtin_prefetch(run, 1);
+#endif
+}
+
 /* All at once, so that their delays overlap. The invitation may be stale, but no prefetch faults.
  */
 static void prefetch_pass(worker *w) {
-    const uintptr_t job = (uintptr_t)atomic_load(&w->job), pass = (uintptr_t)atomic_load(&w->pass);
-    __builtin_prefetch((const void *)pass);
-    __builtin_prefetch((const void *)(pass + sizeof(tki_pass) - 1));
-    __builtin_prefetch(&w->pool->runs[w->index], 1);
-    for (int at = 0; at < JOB_PREFETCH_BYTES; at += TKI_CACHE_LINE)
-        __builtin_prefetch((const void *)(job + at));
+    __builtin_prefetch(atomic_load(&w->pass));
+    prefetch_to_write(&w->pool->runs[w->index]);
+    tki_prefetch_job(atomic_load(&w->job));
 }
 
 static void work(void *argument) {

@@ -61,7 +61,11 @@ void tki_disband(tki_team (*team)[1]) {
     tki_pool_release((*team)->pool);
 }
 
-static void take_part(void *pass, int thread) { tki_take_part(pass, thread); }
+static void take_part(void *argument, int thread) {
+    const tki_pass *pass = argument;
+    tki_prefetch_job(pass->job);
+    tki_take_part(pass, thread);
+}
 
 void tki_run_pass(tki_team *team, tki_workers workers, int64_t num_tasks, tki_task *task,
                   void *job) {

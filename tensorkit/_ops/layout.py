@@ -242,16 +242,19 @@ def pack(arrays: Iterable[ArrayLike], axis: int = 0, *, out: Array | None = None
         parts = _listed(arrays)
     if not parts:
         raise ArgumentError("arrays must hold at least one array, got an empty sequence")
-    threads = threads_of(parts[0], out)
+    given = parts[0]
     if not _tensorkit.are_alike(parts):
         parts = _alike(parts, out)
     first = parts[0]
     shape = first.shape
     axis = normalized_axis(axis, len(shape) + 1)
     result = _target(out, (*shape[:axis], len(parts), *shape[axis:]), first.dtype, parts)
-    with threads:
+    if given is first and out is None:  # to look for tensors would slow a small call by a third
         _tensorkit.pack(parts, axis, result, False)
-    return result if out is None else _handed_over(result, out)
+        return result
+    with threads_of(given, out):
+        _tensorkit.pack(parts, axis, result, False)
+    return _handed_over(result, out)
 
 
 def unpack(x: ArrayLike, axis: int = 0) -> list[Array]:
