@@ -169,7 +169,7 @@ def _lora_step(dtype: torch.dtype, format: str | None) -> Call:
     optimiser = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], fused=True)
     ids = _english(SMOLLM, 1, 128)
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def step() -> Any:
         loss = model(ids, labels=ids, use_cache=False).loss
         loss.backward()

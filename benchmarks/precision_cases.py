@@ -62,7 +62,9 @@ def bfloat16_attention() -> Iterator[Case]:
         q, k, v = (array.astype(ml_dtypes.bfloat16) for array in operands)
         in_torch = partial(
             torch.nn.functional.scaled_dot_product_attention,
-            *map(_halves, operands),
+            _halves(operands[0]),
+            _halves(operands[1]),
+            _halves(operands[2]),
             is_causal=causal,
             enable_gqa=heads != key_heads,
         )

@@ -92,11 +92,12 @@ def families(cora: Path | None) -> list[Family]:
 
 def smollm_families() -> list[Family]:
     """Adds their studies too. llama.cpp takes long to build, so it is imported only on request."""
+    import gguf_files
     import llama_cases
 
     STUDIES["SmolLM2 perplexity"] = llama_cases.perplexity
     STUDIES["SmolLM2 memory"] = llama_cases.private_memory
-    files = [llama_cases.gguf_file(kind) for kind in ("Q8_0", "Q4_K_M", "Q2_K")]
+    files = [gguf_files.gguf_file(kind) for kind in ("Q8_0", "Q4_K_M", "Q2_K")]
     STUDIES["cost of load_gguf"] = lambda _: model_cases.cost_of_load_gguf(files)
     return [
         Family("SmolLM2 prompt", llama_cases.prompts),

@@ -18,8 +18,8 @@ THREADS = [1, 2, 4, 8, 16, 32, 64]
 def _spline_step(layer: splinecnn_cases.Layer) -> Call:
     """Builds the graph if it changes with each batch, and takes the gradients in training."""
     x, grad, module = layer.x.detach().numpy(), layer.grad.numpy(), layer.module
-    weight, bias = module.weight.detach().numpy(), module.bias.detach().numpy()
-    root = module.lin.weight.detach().numpy().T
+    state = {name: tensor.numpy() for name, tensor in module.state_dict().items()}
+    weight, bias, root = state["weight"], state["bias"], state["lin.weight"].T
     build = partial(tk.SplineGraph, *layer.graph, layer.size, num_nodes=len(x), aggr=layer.aggr)
     kept = build()
 

@@ -97,7 +97,7 @@ def gpt_loss_in_torch(weights: dict[str, Tensor], ids: Tensor, next_ids: Tensor)
 
     x = functional.embedding(ids, weights["letters"]) + weights["places"]
     for layer in range(sum(name.endswith("qkv") for name in weights)):
-        q, k, v = dense(f"{layer}.qkv", x).unflatten(-1, (3, -1, 32)).permute(2, 0, 3, 1, 4)
+        q, k, v = torch.unflatten(dense(f"{layer}.qkv", x), -1, (3, -1, 32)).permute(2, 0, 3, 1, 4)
         mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + dense(f"{layer}.mix", mixed.transpose(1, 2).flatten(2))
         x = x + dense(f"{layer}.down", functional.gelu(dense(f"{layer}.up", x)))
@@ -121,7 +121,7 @@ def _gpt_case(model: Any, batch: int) -> Case:
         ids = torch.from_numpy(draws[1].integers(LETTERS, size=(batch, model.length + 1)))
         adam.zero_grad()
         loss = gpt_loss_in_torch(weights, ids[:, :-1], ids[:, 1:])
-        loss.backward()
+        torch.autograd.backward(loss)
         adam.step()
         return loss.detach()
 

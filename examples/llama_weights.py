@@ -154,8 +154,9 @@ def _tensor(stored: gguf.ReaderTensor) -> Tensor:
 def _check_gguf(fields: dict[str, Any], stored: Sequence[gguf.ReaderTensor]) -> None:
     kinds = {tensor.tensor_type.name.lower() for tensor in stored} - {*FLOAT_FORMATS, *tk.FORMATS}
     formats = [f"tensors in {', '.join(sorted(kinds))}, which tensorkit lacks"] if kinds else []
+    missing: list[str] = []
     if (architecture := fields.get("general.architecture")) != "llama":
-        unsupported, missing = [f"the architecture {architecture!r}"], []
+        unsupported = [f"the architecture {architecture!r}"]
     else:
         shapes = {tensor.name: tensor.shape for tensor in stored}
         layers = fields.get("llama.block_count", 0)

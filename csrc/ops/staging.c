@@ -20,7 +20,7 @@ static void relay_piece(const tki_kernels *kernels, int64_t rows, int64_t column
 }
 
 void tki_move_matrix(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix from,
-                    tki_matrix to) {
+                     tki_matrix to) {
     if (rows == 0 || columns == 0) return;
     if (from.type == to.type) {
         kernels->copy(rows, columns, tki_type_size(to.type), &from, &to);
@@ -48,6 +48,6 @@ tki_rows tki_stage(const tki_kernels *kernels, int64_t rows, int64_t columns, tk
     if (tki_is_ready(kernels, matrix)) return tki_rows_of(kernels, matrix);
     bool repeats = matrix.row_stride == 0;
     tki_move_matrix(kernels, repeats ? 1 : rows, columns, matrix,
-                   tki_dense(buffer, kernels->type, columns));
+                    tki_dense(buffer, kernels->type, columns));
     return (tki_rows){buffer, repeats ? 0 : columns};
 }

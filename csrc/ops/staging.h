@@ -25,7 +25,7 @@ static inline int64_t tki_padded(const tki_kernels *kernels, int64_t columns) {
 
 /* Copies a matrix between any two layouts and float types. */
 void tki_move_matrix(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix from,
-                    tki_matrix to);
+                     tki_matrix to);
 
 /* The matrix itself if it is ready, else its copy in `buffer`, which holds rows x columns. */
 tki_rows tki_stage(const tki_kernels *kernels, int64_t rows, int64_t columns, tki_matrix matrix,

@@ -61,5 +61,5 @@ void tki_store_grad_pseudo(const tk_spline_graph *graph, const tki_edge_reader *
                             reader->basis_work);
     for (int64_t i = 0; i < count; i++)
         tki_move_matrix(kernels, 1, dims, tki_at(rows, i, 0),
-                       tki_at(tki_matrix_of(grad_pseudo), reader->edges[i], 0));
+                        tki_at(tki_matrix_of(grad_pseudo), reader->edges[i], 0));
 }

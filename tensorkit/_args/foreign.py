@@ -57,7 +57,8 @@ def tensor_as_array(name: str, tensor: Any) -> Array:
     try:
         resolved = tensor.resolve_conj().resolve_neg()
         if tensor.dtype is torch.bfloat16:
-            return _view(resolved.view(torch.int16)).view(_bfloat16(name))
+            halves: Array = _view(resolved.view(torch.int16)).view(_bfloat16(name))
+            return halves
         return _view(resolved)
     except DTypeError:
         raise
@@ -70,7 +71,7 @@ def tensor_as_array(name: str, tensor: Any) -> Array:
 def _view(tensor: Any) -> Array:
     from .._torch.tensors import holds_its_values, viewed
 
-    return viewed(tensor) if holds_its_values(tensor) else tensor.numpy()  # type: ignore[no-any-return]
+    return viewed(tensor) if holds_its_values(tensor) else tensor.numpy()
 
 
 def tensor_as_output(name: str, tensor: Any) -> Array:

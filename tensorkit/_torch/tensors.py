@@ -78,7 +78,8 @@ class _Exported:
 def _bfloat16() -> DType:
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def viewed(tensor: Tensor) -> Array:

@@ -88,7 +88,7 @@ class _Attention:
         return attend(q, k, v, mask, self.causal, sinks=sinks, **self.options)
 
     def backward(self, dy: Array, *operands: Any) -> tuple[Array | None, ...]:
-        options = self.options | {"causal": self.causal, "sinks": operands[4]}
+        options: dict[str, Any] = self.options | {"causal": self.causal, "sinks": operands[4]}
         return *attention_backward(dy.swapaxes(1, 2), *operands[:4], **options), None, None
 
     def in_torch(self, q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Tensor:

@@ -28,8 +28,8 @@ def _unpacked_once(weight: PackedWeight, key: str, state: dict[str, Any]) -> Ten
         return weight.unpacked()
     if weight.store.exported:
         first_key, reference = weight.store.exported
-        if (first := reference()) is not None and first is state.get(first_key):
-            return Tensor.detach(first)
+        if (first := reference()) is not None and id(state.get(first_key)) == id(first):
+            return first.detach()
     values = weight.unpacked()
     weight.store.exported = key, weakref.ref(values)
     return values

@@ -57,7 +57,8 @@ class Experts:
             return None
         inner = self.module._apply_gate(multiplied(x[:, None], up, self.biases[0], experts=ids))
         results = multiplied(inner, down, self.biases[1], experts=ids)
-        return (results * shares[..., None]).sum(1).to(x.dtype)
+        y: Tensor = (results * shares[..., None]).sum(1).to(x.dtype)
+        return y
 
 
 def plan_experts(module: Any) -> Experts | None:

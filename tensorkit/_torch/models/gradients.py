@@ -34,7 +34,7 @@ class _Recorded(torch.autograd.Function):
         return as_tensor(operation.forward(*map(optional_view, tensors)))
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, dy: Tensor) -> Any:
         tensors, wanted = ctx.saved_tensors, ctx.needs_input_grad[1:]
         is_differentiated = torch.is_grad_enabled()
         if not is_differentiated and is_unobserved() and is_float_input(dy):
@@ -69,7 +69,7 @@ class _Product(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, dy: Tensor) -> Any:
         """autograd sums a gradient over the axes along which its operand was broadcast."""
         store, trans_b, experts = ctx.known
         dx = None

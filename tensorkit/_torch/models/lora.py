@@ -100,4 +100,4 @@ def plan_lora(module: Any) -> Lora | None:
     if is_patched(module) or not hasattr(module, "lora_variant"):
         return None
     base = None if has_own_forward(module.base_layer) else plan_dense(module.base_layer)
-    return base and Lora(module, base)
+    return None if base is None else Lora(module, base)

@@ -59,7 +59,7 @@ class Loss:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         from transformers.loss.loss_utils import LOSS_MAPPING
 
-        theirs = LOSS_MAPPING.get(self.model.loss_type, LOSS_MAPPING[_KIND])
+        theirs: Any = LOSS_MAPPING.get(self.model.loss_type, LOSS_MAPPING[_KIND])
         name = getattr(theirs, "__module__", ""), getattr(theirs, "__name__", "")
         is_stock = name == ("transformers.loss.loss_utils", "ForCausalLMLoss")
         loss = _on_kernels(*args, **kwargs) if is_stock and is_unobserved() else None

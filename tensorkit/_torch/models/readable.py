@@ -1,5 +1,6 @@
 """Decides whether kernels may read a call's tensors."""
 
+from collections.abc import Callable
 from typing import Any, TypeGuard
 
 import torch
@@ -8,10 +9,12 @@ from torch.autograd import forward_ad
 
 from ..tensors import holds_its_values, is_untraced
 
-# Keeps torch.compile out of a function, without importing the compiler until it is called.
-outside_graphs: Any = torch._disable_dynamo  # type: ignore[attr-defined]
-
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+
+
+def outside_graphs(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keeps torch.compile out of it, without importing the compiler until it is called."""
+    return torch._disable_dynamo(function)  # type: ignore[attr-defined,no-any-return,unused-ignore]
 
 
 def is_plain(value: Any) -> TypeGuard[Tensor]:

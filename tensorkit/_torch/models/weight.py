@@ -63,7 +63,7 @@ class PackedWeight(Tensor):
 
     @classmethod
     @outside_graphs
-    def __torch_dispatch__(  # type: ignore[override]
+    def __torch_dispatch__(
         cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
@@ -155,7 +155,7 @@ class PackedWeight(Tensor):
     def share_memory_(self) -> "PackedWeight":
         return self  # a frozen weight needs no sharing, and another process gets it by pickle
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"PackedWeight({self.unpacked()}, format={self.store.whole.format!r})"
 
     def _is_parameter(self) -> bool:

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+from collections.abc import Callable
 
 import torch
 import torch_geometric.typing
@@ -87,7 +88,7 @@ def _voxels(pos: Tensor, size: Tensor, start: Tensor | None, end: Tensor | None)
 
 
 # PyG 2.8 asks a flag, and calls an operator of pyg-lib.
-_OPERATORS = {
+_OPERATORS: dict[str, tuple[str, str, Callable[..., Tensor]]] = {
     "WITH_GRACLUS": ("graclus_cluster", "Tensor rowptr, Tensor col, Tensor? weight", _paired),
     "WITH_GRID_CLUSTER": (
         "grid_cluster",
@@ -110,7 +111,7 @@ def install() -> None:
                 torch.library.define(f"pyg::{name}", f"({parameters}) -> Tensor")
                 torch.library.impl(f"pyg::{name}", "default", function)
             setattr(torch_geometric.typing, flag, True)
-    for module_name, (name, function) in _FUNCTIONS.items():
+    for module_name, (name, replacement) in _FUNCTIONS.items():
         module = importlib.import_module(f"torch_geometric.nn.pool.{module_name}")
         if getattr(module, name, False) is None:
-            setattr(module, name, function)
+            setattr(module, name, replacement)
