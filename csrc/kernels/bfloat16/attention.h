@@ -205,7 +205,7 @@ NOINLINE void weigh_rows(const tki_query_tile *tile, const tki_key_segment *give
         char *to = tki_span_of_strip(weights, strip, 0) + (row - strip) * TKI_A_PART_BYTES;
         const int64_t step = tki_rows_in_strip(weights, strip) * TKI_A_PART_BYTES;
         UNROLL for (int span = 0; span < SEGMENT_SPANS; span++) {
-            if (span == spans) break;
+            if (span >= spans) continue;
             const float *from = scores + i * TKI_KEY_SEGMENT + span * TKI_SPAN;
             const words rounded = round_two(rough_weight(vec_load(from) - shifts[i]),
                                             rough_weight(vec_load(from + LANES) - shifts[i]));

@@ -26,7 +26,8 @@ static double *weights_of(const call *c) {
     const array *b = &c->arrays[B];
     double *weights = memcpy(must_have(malloc((b->count + 1) * sizeof *weights)), b->values,
                              b->count * sizeof *weights);
-    if (!format_of(c) || b->count == 0) return weights;
+    /* With no instruction set, every call is refused and no result is looked at. */
+    if (!format_of(c) || b->count == 0 || !tk_isa()) return weights;
     const int64_t padded = (b->columns + 255) / 256 * 256;
     float *row = must_have(malloc(padded * sizeof *row));
     char *blocks = must_have(malloc(2 * padded));

@@ -27,7 +27,12 @@ static void check_best_isa(void) {
     const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
     const bool avx512 = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
                         __builtin_cpu_supports("avx512dq");
-    CHECK(strcmp(tk_private_available_isa(0), avx512 ? "avx512" : avx2 ? "avx2" : "portable") == 0);
+    int best = strcmp(tk_private_available_isa(0), "amx") == 0; /* which compilers cannot ask for */
+    if (avx512 && __builtin_cpu_supports("avx512bf16"))
+        CHECK(strcmp(tk_private_available_isa(best++), "avx512_bf16") == 0);
+    CHECK(strcmp(tk_private_available_isa(best), avx512 ? "avx512"
+                                                 : avx2 ? "avx2"
+                                                        : "portable") == 0);
 #endif
 }
 

@@ -161,8 +161,9 @@ static void check_splines(void) {
     const tk_input zeros = {in, TK_F32};
     source s = {0};
     for (int i = 0; i < 2 * EDGES; i++) pseudo[i] = (float)random_unit(&s);
-    CHECK_SPLIT(tk_spline_basis(ctx, EDGES, 2, pseudo, TK_F32, (int64_t[]){5, 5}, (uint8_t[]){1, 1},
-                                3, out, TK_F32, out + EDGES * 16, TK_I32));
+    /* With fewer edges, checking them would be too little work for all the threads. */
+    CHECK_SPLIT(tk_spline_basis(ctx, MOST_FLOATS / 8, 2, in, TK_F32, (int64_t[]){5, 5},
+                                (uint8_t[]){1, 1}, 1, out, TK_F32, out + MOST_FLOATS / 2, TK_I32));
     CHECK_SPLIT(tk_spline_weighting(ctx, EDGES, 4, 25, WIDTH, WIDTH, zeros, zeros, zeros, in,
                                     TK_I32, (tk_output){out, TK_F32}));
     check_convolution(TK_AGGR_MEAN, NODES, WIDTH, pseudo);
