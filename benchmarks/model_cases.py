@@ -162,7 +162,7 @@ def _lora_step(dtype: torch.dtype, format: str | None) -> Call:
     """Rank 8 on every dense layer but the head, with AdamW. Without a format, in torch alone."""
     import peft
 
-    model = _load("LlamaForCausalLM", SMOLLM, dtype)
+    model = copy.deepcopy(_load("LlamaForCausalLM", SMOLLM, dtype))  # out of its mapped file
     model = peft.get_peft_model(model, peft.LoraConfig(r=8, target_modules="all-linear")).train()
     if format:
         accelerate(model, format)
@@ -212,11 +212,11 @@ def _accelerating(format: str, dtype: str) -> tuple[float, ...]:
 
 
 def _training(format: str, dtype: str) -> tuple[float, ...]:
-    """torch leaves bfloat16 weights in their mapped file, so here such pages count too."""
     import peft  # noqa: F401
 
     before = _resident("VmRSS")
     step = _lora_step(getattr(torch, dtype), format)
+    gc.collect()
     loading = _resident("VmHWM") - before
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     step(), step()
