@@ -1,7 +1,9 @@
 """Markdown tables, the table of every shape, and the chart."""
 
 import csv
+import textwrap
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -9,7 +11,7 @@ from harness import OURS, Family, Result
 
 Measured = Sequence[tuple[Family, list[Result]]]
 Record = dict[str, str]
-Ratios = dict[str, list[float]]
+Ratios = dict[str, dict[str, list[float]]]  # by family, and then by machine
 
 
 def row(*cells: object) -> str:
@@ -62,10 +64,11 @@ def shape_records(measured: Measured, machine: str) -> list[Record]:
 
 
 def renew_csv(path: Path, records: list[Record], order: list[str]) -> list[Record]:
-    """Replaces the families that were measured, and returns all that the file then has."""
-    renewed = {record["family"] for record in records}
+    """Replaces the families that this machine measured, and returns all that the file then has."""
+    source = itemgetter("family", "machine")
+    renewed = set(map(source, records))
     old = csv.DictReader(path.read_text("utf-8").splitlines() if path.exists() else [])
-    records = [record for record in old if record["family"] not in renewed] + records
+    records = [record for record in old if source(record) not in renewed] + records
     records.sort(key=lambda record: [*order, record["family"]].index(record["family"]))
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.DictWriter(file, list(records[0]) if records else [], lineterminator="\n")
@@ -78,35 +81,47 @@ def ratios_by_family(records: list[Record], left_out: set[str]) -> Ratios:
     ratios: Ratios = {}
     for record in records:
         if record["family"] not in left_out:
-            ratios.setdefault(record["family"], []).append(float(record["ratio"]))
+            by_machine = ratios.setdefault(record["family"], {})
+            by_machine.setdefault(record["machine"], []).append(float(record["ratio"]))
     return ratios
 
 
+def _machines(measured: Ratios) -> list[str]:
+    return list(dict.fromkeys(name for by_machine in measured.values() for name in by_machine))
+
+
 def summary(measured: Ratios) -> str:
-    rows = [
-        (name, ratio(geometric_mean(each)), ratio(min(each))) for name, each in measured.items()
-    ]
-    return table(("family", "ratio", "worst shape"), rows)
+    def cell(ratios: list[float] | None) -> str:
+        return f"{ratio(geometric_mean(ratios))} ({ratio(min(ratios))})" if ratios else ""
+
+    machines = _machines(measured)
+    rows = [(name, *(cell(each.get(m)) for m in machines)) for name, each in measured.items()]
+    return table(("family: ratio (worst shape)", *machines), rows)
 
 
-def draw_chart(measured: Ratios, title: str, path: Path) -> None:
+def draw_chart(measured: Ratios, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(9, 1.3 + 0.34 * len(measured)), layout="constrained")
-    axes = figure.subplots()
-    for y, ratios in enumerate(measured.values()):
-        mean = geometric_mean(ratios)
-        axes.barh(y, mean - 1, left=1, height=0.6, color="#a9c9e8")
-        colors = ["#c0392b" if value < 1 else "#1f4e79" for value in ratios]
-        axes.scatter(ratios, [y] * len(ratios), s=9, c=colors, zorder=3)
-        axes.text(max(*ratios, 1) * 1.12, y, ratio(mean).strip("*"), va="center", fontsize=9)
-    axes.axvline(1, color="black", linewidth=0.8)
+    machines = _machines(measured)
+    size = 3 + 4 * len(machines), 1.3 + 0.27 * len(measured)
+    figure = Figure(figsize=size, layout="constrained")
+    panels = figure.subplots(1, len(machines), sharex=True, sharey=True, squeeze=False)[0]
+    for axes, machine in zip(panels, machines, strict=True):
+        for y, by_machine in enumerate(measured.values()):
+            if ratios := by_machine.get(machine):
+                mean = geometric_mean(ratios)
+                axes.barh(y, mean - 1, left=1, height=0.6, color="#a9c9e8")
+                colors = ["#c0392b" if value < 1 else "#1f4e79" for value in ratios]
+                axes.scatter(ratios, [y] * len(ratios), s=9, c=colors, zorder=3)
+                axes.text(max(*ratios, 1) * 1.15, y, ratio(mean).strip("*"), va="center", size=9)
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.set_title(textwrap.fill(machine, 40), fontsize=10)
+        axes.spines[["top", "right"]].set_visible(False)
     axes.set_xscale("log")
     axes.set_xlim(0.3, 2.2 * axes.get_xlim()[1])
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set_yticks(range(len(measured)), list(measured))
-    axes.invert_yaxis()
-    axes.set_xlabel("fastest peer's time / ours (bar: geometric mean; dot: one shape; red: a loss)")
-    axes.set_title(title, fontsize=10)
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
+    axes.set_ylim(len(measured), -1)
+    legend = "fastest peer's time / ours (bar: geometric mean; dot: one shape; red: a loss)"
+    figure.supxlabel(legend, fontsize=10)
+    figure.savefig(path, dpi=100)

@@ -147,7 +147,6 @@ def main() -> None:
     parser.add_argument("--csv", type=Path, help="a table of every shape, to add to or renew")
     parser.add_argument("--chart", type=Path, help="the picture to draw of that table")
     parser.add_argument("--scaling-chart", type=Path, help="the picture of the predicted scaling")
-
     parser.add_argument("--llama", action="store_true", help="race llama-cpp-python on SmolLM2")
     options = parser.parse_args()
     STUDIES["predicted scaling"] = partial(scaling.predicted, chart=options.scaling_chart)
@@ -179,9 +178,7 @@ def main() -> None:
             f"\nThe host stole {(stolen - stolen_before) / (ticks - ticks_before):.1%} of the time."
         )
     if ratios and options.chart:
-        report.draw_chart(
-            ratios, "; ".join(sorted({row["machine"] for row in rows})), options.chart
-        )
+        report.draw_chart(ratios, options.chart)
 
 
 if __name__ == "__main__":
