@@ -23,6 +23,8 @@ from model_support import (
 from tiny_models import WIDTH, generated, inputs_for, tiny
 
 import tensorkit as tk
+from tensorkit._torch.models.products import array_product
+from tensorkit._torch.models.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
 KEEPINGS = [(None, torch.float32), ("q8_0", torch.float32), (None, torch.bfloat16)]
@@ -52,6 +54,15 @@ def test_logits_have_the_same_bits_at_once_and_token_by_token(kind, format, dtyp
         steps.append(result.logits)
     assert torch.equal(torch.cat(steps, 1), model(ids).logits)
     assert torch.equal(torch.cat(steps, 1), model(ids, use_cache=False).logits)
+
+
+@pytest.mark.parametrize("width", [64, 8192])
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_a_head_in_two_terms_has_the_same_bits_for_few_rows_and_many(width, has_bias):
+    store = Store(tk.prepack(random(width, 70).numpy(), format="q8_0"), False, True)
+    x, bias = random(130, width, seed=1).numpy(), random(70).numpy() if has_bias else None
+    one_by_one = b"".join(array_product(row, store, bias).tobytes() for row in x)
+    assert array_product(x, store, bias).tobytes() == one_by_one
 
 
 @pytest.mark.parametrize("kind", ["bert", "mpnet", "llama", "gpt2", "t5"])

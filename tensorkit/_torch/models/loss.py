@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..._args.output import new_array
 from ..._args.types import Array
 from ..._ops.row_gradients import IGNORED_LABEL, cross_entropy
 from .attention import are_harmless
@@ -21,7 +22,7 @@ class _SummedLoss:
         return np.array(cross_entropy(logits, labels).sum(dtype=np.float64), np.float32)
 
     def backward(self, dy: Array, logits: Array, labels: Array) -> tuple[Array | None, ...]:
-        gradient = np.empty(logits.shape, logits.dtype)
+        gradient = new_array(logits.shape, logits.dtype)
         cross_entropy(logits, labels, grad=gradient, alpha=float(dy))
         return gradient, None
 

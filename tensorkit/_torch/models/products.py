@@ -3,6 +3,7 @@
 import numpy as np
 from torch import Tensor
 
+from ..._args.output import new_array
 from ..._args.types import Array
 from ..._ops.gemm import gemm
 from ..._ops.pointwise import elementwise
@@ -26,7 +27,10 @@ def _in_two_terms(rows: Array) -> Array:
 
 def _twice_rounded_product(rows: Array, matrix: PrepackedMatrix, bias: Array | None) -> Array:
     """Keeps 15 bits of each input. Few rows are bound by memory, so the second term is free."""
-    y = np.empty((len(rows), matrix.shape[1]), rows.dtype)
+    if len(rows) >= _ROWS_AT_ONCE and rows.dtype == np.float32:  # the same sums, in fewer passes
+        first, second = np.split(_in_two_terms(rows), 2)
+        return gemm(first, matrix, beta=1.0, out=gemm(second, matrix, bias))
+    y = new_array((len(rows), matrix.shape[1]), rows.dtype)
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
         first, second = gemm(_in_two_terms(rows[part]), matrix).reshape(2, -1, y.shape[1])
