@@ -26,6 +26,7 @@ def _empty_model(config: Any) -> Any:
     """Its parameters are on the meta device. Its buffers, which no file holds, are real."""
     with torch.device("meta"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)  # type: ignore[no-untyped-call]
+    model.tie_weights()  # transformers 5.0 leaves that out on the meta device
     body = model.model
     body.rotary_emb = type(body.rotary_emb)(config)
     if hasattr(body.embed_tokens, "embed_scale"):
