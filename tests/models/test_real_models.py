@@ -128,14 +128,14 @@ def text_inputs(name, **more):
     return {**tokenizer(SENTENCES, padding=True, return_tensors="pt"), **more}
 
 
-START = {"decoder_input_ids": torch.tensor([[0, 5, 9]])}
+START = {"decoder_input_ids": torch.tensor([[0, 5, 9]] * len(SENTENCES))}
 FORWARDS = {
     "distilbert/distilbert-base-uncased": ("AutoModelForMaskedLM", text_inputs),
     GPT2: ("AutoModelForCausalLM", text_inputs),
     SMOLLM: ("AutoModelForCausalLM", text_inputs),
     "google-t5/t5-small": (
         "AutoModelForSeq2SeqLM",
-        functools.partial(text_inputs, decoder_input_ids=START["decoder_input_ids"].repeat(5, 1)),
+        functools.partial(text_inputs, **START),
     ),
     "google/vit-base-patch16-224": (
         "AutoModelForImageClassification",
@@ -143,7 +143,8 @@ FORWARDS = {
     ),
     "openai/whisper-tiny": (
         "AutoModelForSpeechSeq2Seq",
-        lambda _: {"input_features": random(1, 80, 3000) / 4, **START},
+        # One input's error in bfloat16 varies threefold by chance, in torch too.
+        lambda _: {"input_features": random(len(SENTENCES), 80, 3000) / 4, **START},
     ),
 }
 

@@ -160,6 +160,7 @@ def _phi3(fields: _Fields) -> Settings:
         "sliding_window": fields.count("attention.sliding_window", None),
         "original_max_position_embeddings": trained,
         "rope_parameters": fields.rotation() | share,
+        **share,  # transformers 5.0 writes this one, or 1, over the other
     }
 
 
