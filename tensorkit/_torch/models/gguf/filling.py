@@ -117,8 +117,7 @@ def filled_model(path: Path, compute: str | None) -> tuple[Any, set[str]]:
         for name in filler.sources:
             filler.fill(name)
             bar.update(filler.size(name))
-    if model.config.tie_word_embeddings:
-        model.lm_head.weight = model.model.embed_tokens.weight
+    model.tie_weights()  # again, since the embedding has a new parameter
     if file.end_tokens:
         model.generation_config.eos_token_id = file.end_tokens
     return model, filler.converted
