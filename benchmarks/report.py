@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from operator import itemgetter
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 from harness import OURS, Family, Result
 
@@ -99,6 +100,19 @@ def summary(measured: Ratios) -> str:
     return table(("family: ratio (worst shape)", *machines), rows)
 
 
+def _draw_panel(axes: Any, measured: Ratios, machine: str) -> None:
+    for y, by_machine in enumerate(measured.values()):
+        if ratios := by_machine.get(machine):
+            mean = geometric_mean(ratios)
+            axes.barh(y, mean - 1, left=1, height=0.6, color="#a9c9e8")
+            colors = ["#c0392b" if value < 1 else "#1f4e79" for value in ratios]
+            axes.scatter(ratios, [y] * len(ratios), s=9, c=colors, zorder=3)
+            axes.text(max(*ratios, 1) * 1.15, y, ratio(mean).strip("*"), va="center", size=9)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_title(textwrap.fill(machine, 40), fontsize=10)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
 def draw_chart(measured: Ratios, path: Path) -> None:
     from matplotlib.figure import Figure
 
@@ -107,16 +121,8 @@ def draw_chart(measured: Ratios, path: Path) -> None:
     figure = Figure(figsize=size, layout="constrained")
     panels = figure.subplots(1, len(machines), sharex=True, sharey=True, squeeze=False)[0]
     for axes, machine in zip(panels, machines, strict=True):
-        for y, by_machine in enumerate(measured.values()):
-            if ratios := by_machine.get(machine):
-                mean = geometric_mean(ratios)
-                axes.barh(y, mean - 1, left=1, height=0.6, color="#a9c9e8")
-                colors = ["#c0392b" if value < 1 else "#1f4e79" for value in ratios]
-                axes.scatter(ratios, [y] * len(ratios), s=9, c=colors, zorder=3)
-                axes.text(max(*ratios, 1) * 1.15, y, ratio(mean).strip("*"), va="center", size=9)
-        axes.axvline(1, color="black", linewidth=0.8)
-        axes.set_title(textwrap.fill(machine, 40), fontsize=10)
-        axes.spines[["top", "right"]].set_visible(False)
+        _draw_panel(axes, measured, machine)
+    axes = panels[0]  # the others share its axes
     axes.set_xscale("log")
     axes.set_xlim(0.3, 2.2 * axes.get_xlim()[1])
     axes.xaxis.set_major_formatter("{x:g}")
